@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint format bench
+
+demo: .venv/core runs/demo/cohort
+	$(BIN)/meds-lightning fit --config configs/demo.yaml
+	$(BIN)/meds-lightning test --config configs/demo.yaml --ckpt_path runs/demo/best.ckpt
+
+test: .venv/all
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/all
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+
+format: .venv/all
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/mypy
+
+bench: .venv/all
+	$(BIN)/python -m benchmarks $(ARGS)
+
+runs/demo/cohort: | .venv/core
+	$(BIN)/meds-lightning synthesize $@
+
+# Torch goes first and alone, so that nothing else gets to choose its build.
+.venv/core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) torch==2.13.0
+	$(PIP) --editable .
+	touch $@
+
+.venv/all: .venv/core
+	$(PIP) --editable '.[dask,rl,neuro,report,bench,dev]'
+	touch $@

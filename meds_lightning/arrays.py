@@ -1,0 +1,67 @@
+"""Vectorised helpers for ragged data held as flat arrays and offsets."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Ints = NDArray[np.int64]
+
+
+def offsets(sizes: Array | list[int]) -> Ints:
+    """Where each of the consecutive segments starts, then where the last one ends."""
+    result = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=result[1:])
+    return result
+
+
+def ranges(starts: Array | int, sizes: Array) -> Ints:
+    """`arange(start, start + size)` for each segment, end to end."""
+    bounds = offsets(sizes)
+    return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], sizes)
+
+
+def run_starts(*keys: Array) -> NDArray[np.bool_]:
+    """True on the first element and wherever any key differs from the element before."""
+    starts = np.zeros(len(keys[0]), bool)
+    starts[:1] = True
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    return starts
+
+
+def bisect_right(values: Array, low: Array, high: Array, targets: Array) -> Ints:
+    """For each target, the first index in its sorted range `[low, high)` with a greater value."""
+    low, high = low.astype(np.int64), high.astype(np.int64)
+    pending = np.flatnonzero(low < high)
+    while len(pending):
+        middle = (low[pending] + high[pending]) // 2
+        greater = values[middle] > targets[pending]
+        high[pending[greater]] = middle[greater]
+        low[pending[~greater]] = middle[~greater] + 1
+        pending = pending[low[pending] < high[pending]]
+    return low
+
+
+def noise(items: Array, *key: object) -> NDArray[np.uint64]:
+    """64 random bits for each integer item: a pure function of the item and the key.
+
+    This is SplitMix64, not a NumPy generator, whose streams may change between versions. The key
+    is hashed as a whole, so seed 1 at epoch 0 has nothing in common with seed 0 at epoch 1.
+    """
+    salt = hashlib.blake2b("/".join(map(str, key)).encode(), digest_size=8).digest()
+    bits = items.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(int.from_bytes(salt, "little"))
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def digest(*arrays: Array) -> str:
+    """A short hash of numeric arrays."""
+    state = hashlib.sha256()
+    for array in arrays:
+        state.update(np.ascontiguousarray(array).view(np.uint8).data)
+    return state.hexdigest()[:16]

@@ -1,0 +1,50 @@
+"""The standard names of splits, and the other ways that people spell them."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+import meds
+
+from meds_lightning.errors import SettingError
+
+TRAIN: str = meds.train_split
+TUNING: str = meds.tuning_split
+HELD_OUT: str = meds.held_out_split
+ALL = "all"
+
+_ALIASES = {
+    "training": TRAIN,
+    "val": TUNING,
+    "valid": TUNING,
+    "validation": TUNING,
+    "test": HELD_OUT,
+    "heldout": HELD_OUT,
+    "held-out": HELD_OUT,
+}
+
+
+def is_standard(name: str) -> bool:
+    return name.strip().lower() in {TRAIN, TUNING, HELD_OUT, *_ALIASES}
+
+
+def standardize(names: Iterable[str]) -> dict[str, str]:
+    """Each name in lower case, and an alias as its standard name unless that would merge splits."""
+    lowered = {name: name.strip().lower() for name in names}
+    claims = Counter(_ALIASES.get(name, name) for name in set(lowered.values()))
+    safe = {alias: meaning for alias, meaning in _ALIASES.items() if claims[meaning] == 1}
+    return {name: safe.get(lower, lower) for name, lower in lowered.items()}
+
+
+def resolve_split(name: str, existing: Collection[str]) -> str:
+    """The existing split, or `ALL`, that a user means by `name`."""
+    lower = name.strip().lower()
+    for candidate in (name, lower, _ALIASES.get(lower, lower)):
+        if candidate == ALL or candidate in existing:
+            return candidate
+    found = (
+        f"The splits are {', '.join(sorted(existing))}" if existing else "The data has no splits"
+    )
+    raise SettingError(
+        f"There is no {name!r} split. {found}. Ask for one that exists, or for {ALL!r} (as in "
+        f"test_split={ALL!r}), or pass a split that makes it, such as split=PatientSplit()."
+    )
