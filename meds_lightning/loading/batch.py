@@ -1,0 +1,115 @@
+"""What the batches of all front ends have in common, and how users reshape them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from meds_lightning.arguments import one_of
+from meds_lightning.errors import SettingError
+from meds_lightning.loading.transfer import send_as_parcel
+
+BatchTransform = Callable[[Any], Any] | dict[str, str] | list[str]
+
+
+@dataclasses.dataclass(repr=False, eq=False)
+class TensorBatch:
+    """A dataclass of tensors that also reads like a mapping of the fields that are not None.
+
+    It is neither frozen nor a Mapping: Lightning's precision plugins could not convert either.
+    Lightning takes the batch size from the first field.
+    """
+
+    def __init_subclass__(cls) -> None:
+        send_as_parcel(cls)
+
+    def keys(self) -> list[str]:
+        return [f.name for f in dataclasses.fields(self) if getattr(self, f.name) is not None]
+
+    def values(self) -> list[Any]:
+        return [value for _, value in self.items()]
+
+    def items(self) -> list[tuple[str, Any]]:
+        names = self.keys()
+        return [(name, getattr(self, name)) for name in names]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names():
+            raise KeyError(name)
+        return getattr(self, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name not in self.__dataclass_fields__:
+            raise KeyError(name)
+        setattr(self, name, value)
+
+    def __contains__(self, name: str) -> bool:
+        return name in dict(self.items())
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """The tensors. Lightning would otherwise find the size ambiguous, for the None fields."""
+        return (value for value in self.values() if isinstance(value, Tensor))
+
+    def to(self, device: torch.device | str | int, non_blocking: bool | None = None) -> Self:
+        """A batch on `device`. Unless told otherwise, a copy to a CUDA device does not block."""
+        if non_blocking is None:
+            non_blocking = torch.device(device).type == "cuda"
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        return self._map(lambda tensor: tensor.pin_memory())
+
+    def __repr__(self) -> str:
+        def show(value: Any) -> str:
+            if not isinstance(value, Tensor):
+                return repr(value)
+            return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+
+        fields = ", ".join(f"{name}={show(value)}" for name, value in self.items())
+        return f"{type(self).__name__}({fields})"
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        changed = {name: function(v) for name, v in self.items() if isinstance(v, Tensor)}
+        return dataclasses.replace(self, **changed)
+
+    @classmethod
+    @functools.cache
+    def _names(cls) -> list[str]:
+        """What `batch[name]` accepts: the fields and the properties."""
+        properties = [name for name in dir(cls) if isinstance(getattr(cls, name), property)]
+        return [*(field.name for field in dataclasses.fields(cls)), *properties]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Selection:
+    """Turns a batch into a tuple of some fields or, given keys for them, into a dict."""
+
+    fields: tuple[str, ...]
+    keys: tuple[str, ...] | None = None
+
+    def __call__(self, batch: TensorBatch) -> tuple[Any, ...] | dict[str, Any]:
+        values = tuple(getattr(batch, name) for name in self.fields)
+        for name, value in zip(self.fields, values, strict=True):
+            if value is None:
+                raise SettingError(
+                    f"batch_transform asks for {name!r}, which these settings leave out. "
+                    f"Turn it on, or choose among {', '.join(batch.keys())}."
+                )
+        return values if self.keys is None else dict(zip(self.keys, values, strict=True))
+
+
+def as_function(transform: object, batch_type: type[TensorBatch]) -> Callable[[Any], Any] | None:
+    """The function that a `batch_transform` argument stands for."""
+    if transform is None or callable(transform):
+        return transform
+    if isinstance(transform, str) or not isinstance(transform, Mapping | Sequence) or not transform:
+        raise SettingError(
+            f"batch_transform={transform!r} is not valid: use a callable, a mapping such as "
+            "{'input_ids': 'code'} for a dict, or a list of fields for a tuple."
+        )
+    keys = tuple(transform) if isinstance(transform, Mapping) else None
+    names = transform.values() if isinstance(transform, Mapping) else transform
+    return _Selection(tuple(one_of("batch_transform", n, batch_type._names()) for n in names), keys)

@@ -1,0 +1,147 @@
+"""DataLoaders over whole steps, and the training loader that resumes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch.utils.data import DataLoader, get_worker_info
+
+from meds_lightning.arguments import flag, whole
+from meds_lightning.errors import SettingError
+from meds_lightning.loading.dataset import BatchDataset
+from meds_lightning.loading.identity import Signature, check_fit, check_format, check_run
+from meds_lightning.loading.sampler import StepSampler
+from meds_lightning.loading.transfer import Parcel
+
+FORMAT, VERSION = "meds_lightning.loader", 1
+
+
+@dataclass(frozen=True)
+class Workers:
+    """The DataLoader arguments that have no effect on what is served."""
+
+    num_workers: int = 0
+    pin_memory: bool | None = None
+    persistent_workers: bool = False
+    prefetch_factor: int | None = None
+
+    def __post_init__(self) -> None:
+        whole("num_workers", self.num_workers)
+        flag("persistent_workers", self.persistent_workers)
+        if self.pin_memory is not None:
+            flag("pin_memory", self.pin_memory)
+        if self.prefetch_factor is not None:
+            whole("prefetch_factor", self.prefetch_factor, 1)
+        for name in ("persistent_workers", "prefetch_factor"):
+            if getattr(self, name) and not self.num_workers:
+                raise SettingError(
+                    f"{name}={getattr(self, name)!r} needs workers, and num_workers is 0. "
+                    f"Raise num_workers, or leave {name} out."
+                )
+
+    def arguments(self, transform: Callable[[Any], Any] | None, on_cuda: bool) -> dict[str, Any]:
+        return {
+            "batch_size": None,  # The sampler yields whole steps.
+            "collate_fn": _Finish(transform),
+            "generator": torch.Generator(),  # Or every pass would draw from the global one.
+            "num_workers": self.num_workers,
+            "pin_memory": on_cuda if self.pin_memory is None else self.pin_memory,
+            "persistent_workers": self.persistent_workers,
+            "prefetch_factor": self.prefetch_factor,
+        }
+
+
+@dataclass(frozen=True)
+class _Finish:
+    """The last thing that happens to a batch in the process that filled it."""
+
+    transform: Callable[[Any], Any] | None
+
+    def __call__(self, batch: Any) -> Any:
+        if self.transform is not None:
+            batch = self.transform(batch)
+        return batch if get_worker_info() is None else Parcel(batch)
+
+
+class Driver(Protocol):
+    """A training loop that keeps the position itself, and restores it itself."""
+
+    def drives(self, loader: "TrainingLoader") -> bool: ...
+
+    def position(self) -> tuple[int, int] | None:
+        """The epoch and the step to serve next, or None if this epoch has no more."""
+
+
+def describe_run(dataset: BatchDataset[Any], sampler: StepSampler) -> dict[str, Any]:
+    """What must stay the same for training to continue with the very same batches."""
+    plan = sampler.plan
+    return {
+        "seed": plan.seed,
+        "global batch size": plan.global_batch_size,
+        "steps per epoch": len(plan),
+        "drop_last": plan.drop_last,
+        **dataset._identity(),
+    }
+
+
+class TrainingLoader(DataLoader[Any]):
+    """A DataLoader that knows its epoch and step, and can continue from them.
+
+    In a loop of your own, a pass that ends moves on to the next epoch, and `set_epoch` chooses one.
+    """
+
+    dataset: BatchDataset[Any]
+    sampler: StepSampler
+
+    def __init__(
+        self, dataset: BatchDataset[Any], fit: Signature, driver: Driver | None, **kwargs: Any
+    ) -> None:
+        super().__init__(dataset, **kwargs)
+        self._fit, self._driver = fit, driver
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the pass that is under way, or else of the next one."""
+        return self.sampler.cursor.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        self.sampler.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        # A generator, because Lightning makes the iterator before it has restored its position.
+        cursor = self.sampler.cursor
+        if self._driver is not None and self._driver.drives(self):
+            if (position := self._driver.position()) is None:
+                return
+            cursor.move(*position)
+        else:
+            cursor.move(cursor.epoch, cursor.step if cursor.restored else 0)
+        # Counted here, since the sampler runs ahead by what the workers prefetch.
+        for batch in super().__iter__():
+            cursor.step += 1
+            yield batch
+        cursor.move(cursor.epoch + 1, 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed out. It is the same on every rank."""
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "epoch": self.epoch,
+            "step": self.sampler.cursor.step,
+            "fit": list(self._fit),
+            "run": describe_run(self.dataset, self.sampler),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next pass continue from `state`, or refuse if that cannot be exact."""
+        if self._driver is not None and self._driver.drives(self):
+            return
+        check_format(state, FORMAT, VERSION)
+        check_fit(
+            Signature(*state["fit"]), self._fit, "Use the data and settings it was made with."
+        )
+        check_run(state["run"], describe_run(self.dataset, self.sampler))
+        self.sampler.cursor.offset = 0
+        self.sampler.cursor.move(state["epoch"], state["step"], restored=True)

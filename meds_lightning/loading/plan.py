@@ -1,0 +1,78 @@
+"""The epoch plan: which samples each step holds. It is cut by rank only at the very end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from meds_lightning.arrays import Ints
+from meds_lightning.loading.orders import Order
+
+
+class Ranks(NamedTuple):
+    """This process's place among the data-parallel processes."""
+
+    rank: int = 0
+    size: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """All that a dataset needs to fill one rank's batch.
+
+    The epoch travels with the indices because persistent workers never see it change otherwise.
+    """
+
+    samples: Ints
+    epoch: int = 0
+    is_filler: bool = False
+    """The step had no row left for this rank, so the batch repeats another rank's."""
+    row_bounds: Ints | None = None
+    """When packed, row `r` holds `samples[row_bounds[r]:row_bounds[r + 1]]`."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Global batches as a pure function of seed, epoch and step. No seed means a fixed order."""
+
+    order: Order
+    global_batch_size: int
+    seed: int | None = None
+    drop_last: bool = False
+
+    @cached_property
+    def cuts(self) -> Ints:
+        """Step `k` holds rows `cuts[k]` to `cuts[k + 1]`."""
+        n_rows, size = self.order.n_rows, self.global_batch_size
+        cuts = np.arange(0, n_rows + 1, size)
+        if self.drop_last or cuts[-1] == n_rows:
+            return cuts
+        cuts = np.append(cuts, n_rows)
+        if len(cuts) > 2:  # The last two steps share their rows, so neither is under half full.
+            cuts[-2] = (cuts[-3] + n_rows + 1) // 2
+        return cuts
+
+    def __len__(self) -> int:
+        return len(self.cuts) - 1
+
+    def n_fillers(self, n_ranks: int) -> int:
+        """How many batches of an epoch, over all ranks, have to repeat a row."""
+        return int(np.maximum(n_ranks - np.diff(self.cuts[-3:]), 0).sum())
+
+    def steps(self, ranks: Ranks, epoch: int = 0, start: int = 0) -> Iterator[Step]:
+        """One rank's share of each step from `start` on."""
+        rows = self.order.arrange(None if self.seed is None else (self.seed, epoch), self.cuts)
+        cuts = self.cuts.tolist()
+        for step in range(start, len(self)):
+            share, extra = divmod(cuts[step + 1] - cuts[step], ranks.size)
+            size = share + (ranks.rank < extra)
+            first = cuts[step] + (ranks.rank * share + min(ranks.rank, extra) if size else 0)
+            last = first + max(size, 1)
+            if rows.bounds is None:
+                yield Step(rows.samples[first:last].copy(), epoch, size == 0)
+            else:
+                bounds = rows.bounds[first : last + 1]
+                samples = rows.samples[bounds[0] : bounds[-1]].copy()
+                yield Step(samples, epoch, size == 0, bounds - bounds[0])

@@ -1,0 +1,40 @@
+"""What the ranks of a job need to know about each other."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch.distributed as dist
+
+from meds_lightning.errors import MismatchError
+from meds_lightning.loading.identity import differences
+from meds_lightning.loading.plan import Ranks
+
+
+def current_ranks() -> Ranks:
+    """This process's place in the default process group, if there is one."""
+    if dist.is_available() and dist.is_initialized():
+        return Ranks(dist.get_rank(), dist.get_world_size())
+    return Ranks()
+
+
+def agree(work: Callable[[], dict[str, Any]]) -> None:
+    """Do `work` on every rank, and stop them all unless it returns the same everywhere.
+
+    A rank on which it raises still takes part in the exchange, so that no other waits for it.
+    """
+    outcomes: list[Any] = [None] * current_ranks().size
+    try:
+        outcome = work()
+    except Exception as error:
+        dist.all_gather_object(outcomes, f"{type(error).__name__}: {error}")
+        raise
+    dist.all_gather_object(outcomes, outcome)
+    for rank, other in enumerate(outcomes):
+        if isinstance(other, str):
+            raise MismatchError(f"Rank {rank} could not set up its data. {other}")
+    for rank, other in enumerate(outcomes):
+        if found := differences(outcomes[0], other, "on rank 0", f"on rank {rank}"):
+            raise MismatchError(
+                f"The ranks disagree, so samples would be repeated or lost:\n{found}\n"
+                "Give every rank the same data, settings and seed."
+            )

@@ -1,0 +1,96 @@
+"""Samplers that yield whole steps, already cut for this rank."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import DistributedSampler, SequentialSampler
+
+from meds_lightning.arguments import whole
+from meds_lightning.errors import SettingError
+from meds_lightning.loading.orders import Order
+from meds_lightning.loading.plan import Plan, Ranks, Step
+
+
+@dataclass
+class Cursor:
+    """Where a training loader stands: `step` batches into `epoch`."""
+
+    epoch: int = 0
+    step: int = 0
+    restored: bool = False
+    """The next pass starts at `step`. Any other pass starts at 0."""
+    offset: int = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        if self.restored and epoch == 0:
+            # Fabric numbers its passes from 0 again in a resumed job.
+            self.offset = self.epoch
+        if epoch + self.offset != self.epoch:
+            self.move(epoch + self.offset, 0, self.restored)
+
+    def move(self, epoch: int, step: int, restored: bool = False) -> None:
+        self.epoch, self.step, self.restored = epoch, step, restored
+
+
+class StepSampler(DistributedSampler[Any]):
+    """Yields the steps of a plan from its cursor on.
+
+    It is a DistributedSampler because Lightning and Fabric shard every other sampler again. The
+    ranks are looked up on use, so a loader may be made before the process group is.
+    """
+
+    def __init__(
+        self,
+        order: Order,
+        batch_size: int,
+        ranks: Callable[[], Ranks],
+        seed: int | None = None,
+        drop_last: bool = False,
+    ) -> None:
+        self.cursor = Cursor()
+        self.shuffle, self.drop_last = seed is not None, drop_last
+        self._order, self._batch_size, self._ranks, self._seed = order, batch_size, ranks, seed
+        self._plans: dict[int, Plan] = {}
+
+    @property
+    def plan(self) -> Plan:
+        size = self._ranks().size
+        if size not in self._plans:
+            plan = Plan(self._order, self._batch_size * size, self._seed, self.drop_last)
+            self._plans[size] = _checked(plan, self._ranks())
+        return self._plans[size]
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def __iter__(self) -> Iterator[Step]:
+        return self.plan.steps(self._ranks(), self.cursor.epoch, self.cursor.step)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.cursor.set_epoch(whole("epoch", epoch))
+
+
+class FixedSampler(StepSampler, SequentialSampler):  # type: ignore[misc]
+    """The same steps on every pass. As a SequentialSampler, `overfit_batches` leaves it alone."""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Lightning tells evaluation samplers the epoch too."""
+
+
+def _checked(plan: Plan, ranks: Ranks) -> Plan:
+    n_rows = plan.order.n_rows
+    if not len(plan):
+        raise SettingError(
+            f"drop_last=True leaves nothing: {n_rows} rows do not fill one global batch of "
+            f"{plan.global_batch_size}. Lower batch_size, or set drop_last=False."
+        )
+    if (n_fillers := plan.n_fillers(ranks.size)) and ranks.rank == 0:
+        warnings.warn(
+            f"{n_rows} rows cannot be shared between {ranks.size} ranks at this batch size, so "
+            f"{n_fillers} batch(es) an epoch repeat a row. They are marked in batch.is_filler: "
+            "leave them out of losses and metrics.",
+            stacklevel=2,
+        )
+    return plan
