@@ -1,0 +1,155 @@
+"""One column of a user's file as its canonical type, or a refusal where that would be a guess."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn, cast
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from meds_lightning.errors import DataError
+from meds_lightning.source.files import CSV
+
+TIME = pl.Datetime("us")
+ID_NAMES = ("subject_id", "patient_id")  # The second is MEDS 0.3.0's.
+
+_ISO_ZONE = r"[T ]\d\d.*(Z|[+-]\d\d(:?\d\d)?)$"
+_TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
+
+
+def id_column(names: list[str]) -> str:
+    return next((name for name in ID_NAMES if name in names), ID_NAMES[0])
+
+
+def require(path: Path, names: list[str], *required: str) -> None:
+    if missing := [name for name in required if name not in names]:
+        hint = " In a CSV file, the first line names the columns, with commas between them."
+        raise DataError(
+            f"{path} has no {' or '.join(map(repr, missing))} column. It has {names}. "
+            f"Rename or add the column, or move the file away.{hint * (path.suffix.lower() in CSV)}"
+        )
+    if repeated := [name for name in required if names.count(name) > 1]:
+        raise DataError(f"{path} has two columns called {repeated[0]!r}. Remove one.")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of a table read from `path`. Only a CSV file may hold numbers as text."""
+
+    path: Path
+    table: pa.Table
+
+    def subject_ids(self) -> pl.Series:
+        name = id_column(self.table.column_names)
+        return self.complete(self.integers(name)).alias("subject_id")
+
+    def integers(self, name: str) -> pl.Series:
+        values = self._decoded(name)
+        if self._is_csv:
+            return self._parsed(values.str.replace(r"\.0+$", ""), pl.Int64, "whole numbers")
+        if values.dtype.is_float():  # What pandas makes of integers beside a missing value.
+            exact_below = 2**24 if values.dtype == pl.Float32 else 2**53
+            if ((values != values.floor()) | (values.abs() >= exact_below)).any():
+                self._refuse(name, "floats that are not exact whole numbers", "64-bit integers")
+        elif values.dtype.is_decimal() and (values != values.cast(pl.Int64, strict=False)).any():
+            self._refuse(name, "decimals that are not whole numbers", "64-bit integers")
+        elif not (values.dtype.is_numeric() or values.dtype == pl.Null):
+            self._refuse(name, f"values of type {values.dtype}", "64-bit integers")
+        return self._parsed(values, pl.Int64, "64-bit integers")
+
+    def floats(self, name: str) -> pl.Series:
+        values = self._decoded(name)
+        if not (self._is_csv or values.dtype.is_numeric() or values.dtype in (pl.Null, pl.Boolean)):
+            self._refuse(name, f"values of type {values.dtype}", "numbers")
+        if values.dtype.is_decimal():
+            values = values.cast(pl.Float64)
+        return self._parsed(values, pl.Float32, "numbers, with a point before any decimals")
+
+    def booleans(self, name: str) -> pl.Series:
+        values = self._decoded(name)
+        if values.dtype.is_nested():
+            self._refuse(name, f"values of type {values.dtype}", "true and false")
+        words = values.cast(pl.String).str.to_lowercase()
+        if len(others := values.filter(~words.is_in(list(_TRUTH)))):
+            self._refuse(name, repr(others[0]), "true and false, or 1 and 0")
+        return words.is_in([word for word, truth in _TRUTH.items() if truth])
+
+    def text(self, name: str) -> pl.Series:
+        values = self._decoded(name)
+        if not (values.dtype in (pl.String, pl.Null) or values.dtype.is_integer()):
+            self._refuse(name, f"values of type {values.dtype}", "text")
+        return values.cast(pl.String)
+
+    def times(self, name: str) -> pl.Series:
+        """Microseconds, rounded down. Zoned times become their instant in UTC."""
+        values = self._parsed_times(name) if self._is_csv else self._decoded(name)
+        if values.dtype not in (pl.Datetime, pl.Date, pl.Null):
+            found = "text" if values.dtype == pl.String else f"values of type {values.dtype}"
+            self._refuse(name, found, "timestamps")
+        if getattr(values.dtype, "time_unit", None) == "ns":
+            return (values.to_physical() // 1_000).cast(TIME)
+        if isinstance(values.dtype, pl.Datetime):
+            return values.dt.cast_time_unit("us").to_physical().cast(TIME)
+        return values.cast(TIME)
+
+    def is_zoned(self, name: str) -> bool | None:
+        """Whether a column's times have a zone, or None if it holds no time."""
+        column = self.table[name]
+        if column.null_count == len(column):
+            return None
+        if self._is_csv:
+            return bool(self._decoded(name).str.contains(_ISO_ZONE).any())
+        kind = column.type.value_type if types.is_dictionary(column.type) else column.type
+        return getattr(kind, "tz", None) is not None
+
+    def anything(self, name: str) -> pl.Series:
+        """The column in its own type."""
+        column = self.table[name]
+        if types.is_dictionary(column.type):
+            pieces = [_series(c.dictionary).gather(_series(c.indices)) for c in column.chunks]
+            return pl.concat(pieces).alias(name)
+        if types.is_timestamp(column.type) and column.type.tz:  # Polars knows fewer zones.
+            column = column.cast(pa.timestamp(column.type.unit))
+        return _series(column).alias(name)
+
+    def complete(self, values: pl.Series) -> pl.Series:
+        if values.has_nulls():
+            raise DataError(
+                f"{self.path} has rows with no {values.name} (null). Fill them in or remove them."
+            )
+        return values
+
+    @property
+    def _is_csv(self) -> bool:
+        return self.path.suffix.lower() in CSV
+
+    def _decoded(self, name: str) -> pl.Series:
+        column = self.table[name]
+        if column.null_count == len(column) and not self._is_csv:  # Its type says nothing then.
+            return pl.Series(name, dtype=pl.Null).extend_constant(None, len(column))
+        return self.anything(name)
+
+    def _parsed(self, values: pl.Series, dtype: type[pl.DataType], wanted: str) -> pl.Series:
+        parsed = values.cast(dtype, strict=False)
+        if parsed.null_count() > values.null_count():
+            self._refuse(values.name, repr(values.filter(parsed.is_null()).drop_nulls()[0]), wanted)
+        return parsed
+
+    def _parsed_times(self, name: str) -> pl.Series:
+        text = self._decoded(name).str.replace(r"(\.\d{6})\d+", "${1}")
+        kind = pa.timestamp("us", "UTC" if self.is_zoned(name) else None)
+        try:
+            parsed = pc.cast(text.to_arrow(compat_level=pl.CompatLevel.oldest()), kind)
+        except pa.ArrowInvalid as error:
+            wanted = "ISO times such as 2024-01-31T08:30:00, all with a zone or all without"
+            self._refuse(name, f"a time that cannot be read ({error})", wanted)
+        return _series(parsed).alias(name)
+
+    def _refuse(self, name: str, found: str, wanted: str) -> NoReturn:
+        raise DataError(f"Column {name!r} of {self.path} holds {found}. Write it as {wanted}.")
+
+
+def _series(array: pa.Array | pa.ChunkedArray) -> pl.Series:
+    return cast(pl.Series, pl.from_arrow(array, rechunk=False))

@@ -1,0 +1,172 @@
+"""Reading shards of any size in bounded memory: a survey first, then parts of whole subjects."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import meds
+import polars as pl
+import pyarrow as pa
+
+from meds_lightning.arrays import offsets
+from meds_lightning.cache import Fingerprint
+from meds_lightning.errors import DataError
+from meds_lightning.source.columns import TIME, Columns, id_column, require
+from meds_lightning.source.files import open_parquet
+from meds_lightning.source.rows import ROW_SCHEMA, finite_values, in_order
+
+PART_ROWS = 2_000_000
+_CHUNK_ROWS = 500_000
+_MISNAMED_VALUES = ("value", "numerical_value")
+
+_SURVEY_SCHEMA = {
+    "subject_id": pl.Int64(),
+    "first_row": pl.Int64(),
+    "last_row": pl.Int64(),
+    "n_rows": pl.Int64(),
+    "n_non_finite": pl.Int64(),
+    "first_time": TIME,
+    "birth": TIME,
+    "zoned": pl.Boolean(),
+}
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One parquet file of MEDS rows. Whatever is read from it is from the fingerprinted bytes."""
+
+    file: Fingerprint
+
+    def column_names(self) -> list[str]:
+        with open_parquet(self.file.path) as file:
+            return file.schema_arrow.names
+
+    def survey(self) -> pl.DataFrame:
+        """Check every row, and return a row for each subject, in the order of their first rows.
+
+        `first_time` is that of the first event other than birth. `zoned` is null without times.
+        """
+        pieces = [pl.DataFrame(schema=_SURVEY_SCHEMA)]
+        row, time = pl.col("row"), pl.col("time")
+        for start, rows, zoned in self._chunks():
+            is_birth = pl.col("code") == meds.birth_code
+            rows = rows.select(
+                "subject_id",
+                row=pl.int_range(start, start + len(rows)),
+                non_finite=~pl.col("numeric_value").is_finite(),
+                time=pl.when(~is_birth).then(time),
+                birth=pl.when(is_birth).then(time),
+            )
+            piece = rows.group_by("subject_id").agg(
+                first_row=row.first(),
+                last_row=row.last(),
+                n_rows=pl.len().cast(pl.Int64),
+                n_non_finite=pl.col("non_finite").sum().cast(pl.Int64),
+                first_time=time.min(),
+                birth=pl.col("birth").min(),
+            )
+            pieces.append(piece.with_columns(zoned=pl.lit(zoned, pl.Boolean)))
+            if sum(map(len, pieces[1:])) > max(
+                len(pieces[0]), _CHUNK_ROWS
+            ):  # Interleaved subjects.
+                pieces = [_combine(pieces)]
+        return _combine(pieces).sort("first_row")
+
+    def cut(self, survey: pl.DataFrame) -> list[tuple["Part", pl.DataFrame]]:
+        """Parts of about equal size, each with its rows of `survey`. No subject is divided."""
+        if survey.is_empty():
+            return []
+        before = offsets(survey["n_rows"].to_numpy())
+        n_parts = -(-before[-1] // PART_ROWS)
+        numbered = survey.with_columns(part=pl.Series(before[:-1] * n_parts // before[-1]))
+        groups = numbered.partition_by("part", include_key=False)
+        return [
+            (Part(self, group["first_row"][0], int(group["last_row"].to_numpy().max()) + 1), group)
+            for group in groups
+        ]
+
+    def _chunks(
+        self, start: int = 0, stop: int | None = None, extra: Sequence[str] = ()
+    ) -> Iterator[tuple[int, pl.DataFrame, bool | None]]:
+        """Rows `[start, stop)` in chunks: its first row's number, its rows, if it is zoned."""
+        path = self.file.path
+        try:
+            with open_parquet(path) as file:
+                if not file.metadata.num_rows:
+                    return
+                names = self._columns_to_read(file.schema_arrow.names, extra)
+                nested = pa.types.is_nested(file.schema_arrow.field("code").type)
+            with open_parquet(path, dictionaries=None if nested else ["code"]) as file:
+                groups = range(file.num_row_groups)
+                bounds = offsets([file.metadata.row_group(group).num_rows for group in groups])
+                stop = int(bounds[-1]) if stop is None else stop
+                for group in groups:
+                    at = int(bounds[group])
+                    if at >= stop or bounds[group + 1] <= start:
+                        continue
+                    for batch in file.iter_batches(_CHUNK_ROWS, [group], names, use_threads=False):
+                        first, last = max(at, start), min(at + len(batch), stop)
+                        if first < last:
+                            table = pa.Table.from_batches([batch.slice(first - at, last - first)])
+                            columns = Columns(path, table)
+                            yield first, _canonical(columns, extra), columns.is_zoned("time")
+                        if (at := at + len(batch)) >= stop:
+                            break
+        finally:  # Also on an error, for which a change in mid-read is the better explanation.
+            self.file.check()
+
+    def _columns_to_read(self, names: list[str], extra: Sequence[str]) -> list[str]:
+        path = self.file.path
+        if "code" not in names and {"events", "measurements", "static_measurements"} & set(names):
+            raise DataError(
+                f"{path} has the nested layout of MEDS 0.2. Convert it to the flat one of MEDS "
+                "0.3 and later: a row for each measurement, with subject_id, time and code."
+            )
+        optional = [name for name in ("numeric_value", *extra) if name in names]
+        wanted = list(dict.fromkeys([id_column(names), "time", "code", *optional]))
+        require(path, names, *wanted)
+        misnamed = [name for name in names if name.lower() in (*_MISNAMED_VALUES, "numeric_value")]
+        if misnamed and "numeric_value" not in names:
+            raise DataError(
+                f"{path} has a column {misnamed[0]!r} but no 'numeric_value', so every number "
+                "would be lost. Rename it, or remove it if it holds no measurements."
+            )
+        return wanted
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows `[start, stop)` of a shard, which hold all the rows of some of its subjects."""
+
+    shard: Shard
+    start: int
+    stop: int
+
+    def read(self, subject_ids: pl.Series, extra: Sequence[str] = ()) -> pl.DataFrame:
+        """These subjects' rows in canonical form. An extra column that the shard lacks is null."""
+        wanted = pl.col("subject_id").is_in(subject_ids.implode())
+        chunks = self.shard._chunks(self.start, self.stop, extra)
+        rows = pl.concat([rows.filter(wanted) for _, rows, _ in chunks], how="vertical_relaxed")
+        return finite_values(in_order(rows.rechunk()))
+
+
+def _canonical(columns: Columns, extra: Sequence[str]) -> pl.DataFrame:
+    names = columns.table.column_names
+    series = [columns.subject_ids(), columns.times("time"), columns.complete(columns.text("code"))]
+    if "numeric_value" in names:
+        series.append(columns.floats("numeric_value"))
+    series += [columns.anything(name) for name in extra if name in names and name not in ROW_SCHEMA]
+    rows = pl.DataFrame(series)
+    for name in ("numeric_value", *extra):
+        if name not in rows.columns or rows[name].dtype == pl.Null:
+            dtype = {"numeric_value": pl.Float32, "text_value": pl.String}.get(name, pl.Null)
+            rows = rows.with_columns(pl.lit(None, dtype).alias(name))
+    return rows.select(list(dict.fromkeys([*ROW_SCHEMA, *extra])))
+
+
+def _combine(surveys: list[pl.DataFrame]) -> pl.DataFrame:
+    combined = pl.concat(surveys).group_by("subject_id")
+    return combined.agg(
+        pl.col("first_row", "first_time", "birth").min(),
+        pl.col("last_row", "zoned").max(),
+        pl.col("n_rows", "n_non_finite").sum(),
+    ).select(list(_SURVEY_SCHEMA))

@@ -1,0 +1,57 @@
+"""What a split is, and the checks that hold for every one, a user's own included."""
+
+from abc import ABC, abstractmethod
+
+import polars as pl
+
+from meds_lightning.cache.recipes import Recipe
+from meds_lightning.errors import SettingError
+from meds_lightning.source.columns import TIME
+from meds_lightning.split_names import ALL, standardize
+
+
+class Split(Recipe, ABC):
+    """Puts each subject in at most one split. Subclass it as a frozen dataclass."""
+
+    @abstractmethod
+    def assign(self, subjects: pl.DataFrame) -> pl.DataFrame:
+        """Say where each subject belongs.
+
+        Args:
+            subjects: By ascending id: `subject_id`, `first_time` (of the first event other than
+                birth) and `given_split` (the dataset's own). The last two may be null.
+
+        Returns:
+            `subject_id` and `split`. A subject with no row or a null split is in no split. With an
+            `until` column, a subject's rows and labels at or after that time are cut. With
+            `labels_until`, labels are cut from that earlier time on.
+        """
+
+
+def assign_checked(split: Split, subjects: pl.DataFrame) -> pl.DataFrame:
+    """`subjects` by ascending id, with `split`, `until` and `labels_until`, which may be null."""
+    subjects = subjects.sort("subject_id")
+    result = split.assign(subjects.select("subject_id", "first_time", "given_split"))
+    name = f"{type(split).__name__}.assign"
+    if not isinstance(result, pl.DataFrame) or not {"subject_id", "split"} <= set(result.columns):
+        raise SettingError(f"{name} must return a polars DataFrame with subject_id and split.")
+
+    def time(column: str) -> pl.Expr:
+        return pl.col(column).cast(TIME) if column in result.columns else pl.lit(None, TIME)
+
+    names = standardize(result["split"].cast(pl.String).drop_nulls().unique())
+    if ALL in names.values():
+        raise SettingError(f"A split is called {ALL!r}, which means every subject. Rename it.")
+    assigned = result.select(
+        pl.col("subject_id").cast(subjects["subject_id"].dtype),
+        pl.col("split").cast(pl.String).replace(names),
+        until=time("until"),
+        labels_until=pl.min_horizontal(time("until"), time("labels_until")),
+    )
+    assigned = assigned.drop_nulls("split").unique().sort(pl.all())
+    if len(twice := assigned.filter(pl.col("subject_id").is_duplicated())):
+        raise SettingError(
+            f"{name} puts subject {twice['subject_id'][0]} in two splits, "
+            f"{twice['split'][0]!r} and {twice['split'][1]!r}. Return one row for each subject."
+        )
+    return subjects.join(assigned, on="subject_id", how="left", maintain_order="left")

@@ -1,0 +1,32 @@
+"""The split that came with the data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from meds_lightning import arguments
+from meds_lightning.source import read_split_file
+from meds_lightning.splits.base import Split
+
+
+@dataclass(frozen=True)
+class PredefinedSplit(Split):
+    """The dataset's split file or, without one, the names of its folders.
+
+    Args:
+        path: Another split file, parquet or CSV, with `subject_id` and `split`.
+    """
+
+    path: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.path is not None:
+            object.__setattr__(self, "path", arguments.path("path", self.path))
+
+    def assign(self, subjects: pl.DataFrame) -> pl.DataFrame:
+        if self.path is None:
+            return subjects.select("subject_id", split="given_split")
+        text_ids = subjects["subject_id"].dtype == pl.String
+        assigned = read_split_file(Path(self.path), text_ids)
+        return assigned.join(subjects, on="subject_id", how="semi")

@@ -1,0 +1,61 @@
+"""Training on the past and evaluating on the future."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+
+import polars as pl
+
+from meds_lightning.arguments import duration
+from meds_lightning.errors import SettingError
+from meds_lightning.split_names import HELD_OUT, TRAIN, TUNING
+from meds_lightning.splits.base import Split
+
+
+@dataclass(frozen=True)
+class TemporalSplit(Split):
+    """Splits by each subject's first event other than birth, and cuts records at the boundaries.
+
+    Periods include their start. Subjects with no such event are in no split.
+
+    Args:
+        tuning_from: An ISO date or time. For data with zones, one without a zone is in UTC.
+        held_out_from: Likewise. If it equals `tuning_from`, there is no tuning split.
+        gap: Also cut the labels this close to their period's end, such as "30d": their outcome may
+            lie beyond it.
+    """
+
+    tuning_from: str | datetime | date
+    held_out_from: str | datetime | date
+    gap: str | None = None
+
+    def __post_init__(self) -> None:
+        if self._time("held_out_from") < self._time("tuning_from"):
+            raise SettingError(
+                f"held_out_from={self.held_out_from!r} is before tuning_from={self.tuning_from!r}. "
+                "Swap them."
+            )
+        if self.gap is not None:
+            duration("gap", self.gap)
+
+    def assign(self, subjects: pl.DataFrame) -> pl.DataFrame:
+        tuning_from, held_out_from = self._time("tuning_from"), self._time("held_out_from")
+        trains, tunes = pl.col("first_time") < tuning_from, pl.col("first_time") < held_out_from
+        split = pl.when(trains).then(pl.lit(TRAIN)).when(tunes).then(pl.lit(TUNING))
+        until = pl.when(trains).then(tuning_from).when(tunes).then(held_out_from)
+        gap = timedelta(microseconds=0 if self.gap is None else duration("gap", self.gap))
+        return subjects.drop_nulls("first_time").select(
+            "subject_id",
+            split=split.otherwise(pl.lit(HELD_OUT)),
+            until=until,
+            labels_until=until - gap,
+        )
+
+    def _time(self, name: str) -> datetime:
+        value = getattr(self, name)
+        try:
+            time = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
+        except (TypeError, ValueError):
+            raise SettingError(
+                f"{name}={value!r} is not valid: use an ISO date or time, such as '2021-01-01'."
+            ) from None
+        return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
