@@ -1,0 +1,122 @@
+"""Fitting: a pass over the training rows for each transform that learns, then one for the codes."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from meds_lightning.cache import Workspace, frame_bytes, read_frame
+from meds_lightning.errors import SettingError
+from meds_lightning.prepare.cohort import Member
+from meds_lightning.transforms import Transform
+from meds_lightning.transforms.pipeline import Fitted, Pipeline, Tally, extra_columns
+from meds_lightning.transforms.quantiles import ValueSample, sample_values
+from meds_lightning.transforms.statistics import merge_codes, summarize_codes
+from meds_lightning.transforms.vocabulary import build_table
+
+_Summarize = Callable[[pl.DataFrame], pl.DataFrame | None]
+
+
+class Summaries(Sequence[pl.DataFrame]):
+    """Frames that are read when they are looked at, so a merge need not hold them all."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._paths[index]
+        return read_frame(found) if isinstance(found, Path) else Summaries(found)
+
+
+@dataclass(frozen=True)
+class _SoFar:
+    """The transforms fitted so far, with the paths of their summaries."""
+
+    steps: tuple[tuple[Transform, Path | None], ...]
+    drops_unknown: bool
+    columns: list[str]
+
+    def load(self) -> Pipeline:
+        steps = (Fitted(each, read_frame(path) if path else None) for each, path in self.steps)
+        return Pipeline(tuple(steps), self.drops_unknown)
+
+
+def _summarize(member: Member, so_far: _SoFar, summarize: _Summarize, finished: bool) -> bytes:
+    """The only place where a fit reads rows, and it reads the training subjects' alone."""
+    rows, cut = member.read(member.roster(training_only=True), so_far.columns)
+    pipeline = so_far.load()
+    rows = pipeline.apply(rows, Tally())
+    return _stored(summarize(pipeline.finish(rows, cut, Tally()) if finished else rows), summarize)
+
+
+def _stored(summary: object, maker: Callable[..., Any]) -> bytes:
+    if not isinstance(summary, pl.DataFrame) or pl.Object in summary.dtypes:
+        raise SettingError(
+            f"{maker.__qualname__} must return a polars DataFrame with no Python objects in it, "
+            "since a fit is saved without pickle."
+        )
+    return frame_bytes(summary)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    members: Sequence[Member]
+    workspace: Workspace
+    executor: Executor
+
+    def fit(
+        self, transforms: Sequence[Transform], normalization: str, drops_unknown: bool
+    ) -> tuple[tuple[pl.DataFrame | None, ...], pl.DataFrame]:
+        """Each transform's summary, and the vocabulary's table."""
+        so_far = _SoFar((), drops_unknown, extra_columns(transforms))
+        for number, transform in enumerate(transforms):
+            path = None
+            if type(transform).summarize is not Transform.summarize:
+                name = f"{number}-{type(transform).__name__}"
+                summaries = self._pass(name, so_far, transform.summarize, finished=False)
+                path = self.workspace.scratch / f"summary-{name}.arrow"
+                self.workspace.make(path, partial(_merge, transform, summaries))
+            so_far = replace(so_far, steps=(*so_far.steps, (transform, path)))
+
+        codes = merge_codes(self._pass("codes", so_far, summarize_codes, finished=True))
+        steps = so_far.load().steps
+        table = build_table(self._scaled(codes, normalization, so_far), [s.tokens() for s in steps])
+        return tuple(step.summary for step in steps), table
+
+    def _scaled(self, codes: pl.DataFrame, normalization: str, so_far: _SoFar) -> pl.DataFrame:
+        """`codes` with the `center` and `scale` of their values, null for those that have none."""
+        center, scale = pl.col("mean"), pl.col("std")
+        if normalization == "none":
+            center, scale = center * 0 + 0.0, scale * 0
+        elif normalization == "robust":
+            sample = ValueSample.merge(
+                self._pass("quartiles", so_far, sample_values, finished=True)
+            )
+            low, median, high = np.ascontiguousarray(sample.quantiles([0.25, 0.5, 0.75]).T)
+            quartiles = pl.DataFrame({"code": sample.codes, "median": median, "iqr": high - low})
+            codes = codes.join(quartiles, on="code", how="left")
+            center, scale = pl.col("median"), pl.col("iqr")
+        return codes.with_columns(center=center, scale=scale.replace(0.0, 1.0))
+
+    def _pass(self, name: str, so_far: _SoFar, summarize: _Summarize, finished: bool) -> Summaries:
+        tasks = {
+            self.workspace.scratch / f"summary-{name}-{member.number}.arrow": partial(
+                _summarize, member, so_far, summarize, finished
+            )
+            for member in self.members
+            if member.trains
+        }
+        self.workspace.make_all(tasks, self.executor, f"Fitting {name.partition('-')[2] or name}")
+        return Summaries(list(tasks))
+
+
+def _merge(transform: Transform, summaries: Summaries) -> bytes:
+    return _stored(transform.merge(summaries), transform.merge)

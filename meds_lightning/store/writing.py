@@ -1,0 +1,81 @@
+"""Encoded rows as the bytes of a shard."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import safetensors
+import safetensors.numpy
+
+from meds_lightning.arguments import DAY
+from meds_lightning.arrays import Array, Ints, offsets, run_starts
+from meds_lightning.source.rows import NO_TIME
+
+
+def shard_name(number: int) -> str:
+    return f"{number:05}.nrt"
+
+
+def encode_shard(
+    subjects: pl.DataFrame,
+    owner: Ints,
+    time: Ints,
+    code: Array,
+    value: Array,
+    tally: Mapping[str, int],
+) -> bytes:
+    """Lay rows out as they will be served, so that a batch needs copies and no arithmetic.
+
+    Args:
+        subjects: Ascending `subject_id`, and other numbers to keep. Some may have no rows.
+        owner: Each row's subject. The rows are in canonical order.
+        time: Each row's time in microseconds, or `NO_TIME`.
+        code: Each row's id.
+        value: Each row's value, or NaN.
+        tally: What the report should say of this shard.
+    """
+    subject_ids = subjects["subject_id"].to_numpy()
+    timed = np.flatnonzero(run_starts(owner, time) & (time != NO_TIME))
+    n_events = np.bincount(np.searchsorted(subject_ids, owner[timed]), minlength=len(subjects))
+    gap = np.where(run_starts(owner[timed]), 0, time[timed] - time[timed - 1])
+    delta = (gap / DAY).astype(np.float32)
+    flat_delta = np.zeros(len(code), np.float32)
+    flat_delta[timed] = delta
+
+    first_row, first_timed = np.searchsorted(owner, subject_ids), offsets(n_events)[:-1]
+    bounds = np.append(np.insert(timed, first_timed, first_row), len(code))
+    size, events = np.diff(bounds), offsets(n_events + 1)
+    timed_size = size.copy()
+    timed_size[events[:-1]] = 0
+    present = ~np.isnan(value)
+    arrays = {
+        **{f"dim0/{column.name}": column.to_numpy() for column in subjects.iter_columns()},
+        "dim0/static_event": events[:-1],
+        "dim0/n_events": n_events,
+        "dim0/static_start": first_row,
+        "dim0/n_static": size[events[:-1]],
+        "dim0/n_measurements": bounds[events[1:]] - bounds[events[:-1] + 1],
+        "dim0/widest_event": np.maximum.reduceat(timed_size, events[:-1]),
+        "dim1/bounds": events[1:],
+        "dim1/size": size.astype(np.int32),
+        "dim1/time": np.insert(time[timed], first_timed, 0),
+        "dim1/time_delta_days": np.insert(delta, first_timed, 0),
+        "dim2/bounds": bounds[1:],
+        "dim2/code": code,
+        "dim2/numeric_value": np.where(present, value, np.float32(0)),
+        "dim2/numeric_value_mask": present,
+        "dim2/flat_time_delta_days": flat_delta,
+    }
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    # One metadata key, because safetensors writes several in a random order.
+    return safetensors.numpy.save(contiguous, {"tally": json.dumps(tally, sort_keys=True)})
+
+
+def read_shard_index(path: Path) -> tuple[pl.DataFrame, dict[str, int]]:
+    """A shard's row for each subject, and its tally."""
+    with safetensors.safe_open(path, "np") as file:
+        keys = file.keys()
+        columns = {key[5:]: file.get_tensor(key) for key in sorted(keys) if key.startswith("dim0/")}
+        return pl.DataFrame(columns), json.loads(file.metadata()["tally"])

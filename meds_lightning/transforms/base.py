@@ -1,0 +1,52 @@
+"""What a transform is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import polars as pl
+
+from meds_lightning.cache.recipes import Recipe
+
+
+class Transform(Recipe, ABC):
+    """A step between the source and the vocabulary. Subclass it as a frozen dataclass.
+
+    Rows have `subject_id`, `time`, `code`, `numeric_value` and any `columns`. They come by subject,
+    statics first, then by time, and hold whole subjects of one split. A null code marks a row as
+    unknown: leave such a row alone.
+    """
+
+    columns: ClassVar[Sequence[str]] = ()
+    """Extra columns of the source that this transform needs, such as "text_value"."""
+
+    def summarize(self, rows: pl.DataFrame) -> pl.DataFrame | None:
+        """What there is to learn from one shard's training rows. It never sees any others."""
+        return None
+
+    def merge(self, summaries: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        """The summary that `apply` gets and the fit keeps, from those of all the shards.
+
+        It is called once. Each summary is read from disk when it is looked at, so a loop over them
+        holds one at a time.
+        """
+        return pl.concat(list(summaries), how="vertical_relaxed")
+
+    @abstractmethod
+    def apply(self, rows: pl.DataFrame, summary: Any) -> pl.DataFrame:
+        """The transformed rows. `summary` is the merged frame, or None without `summarize`.
+
+        A row may depend on the summary and on its subject's rows up to its own time. Anything else
+        would leak the future, or another subject, into a sample.
+        """
+
+    def tokens(self, summary: Any) -> Sequence[str] | pl.DataFrame:
+        """The codes that this transform makes. They get ids even if training never has them.
+
+        A frame has `code`, and its other columns appear in `Vocabulary.to_frame()`.
+        """
+        return ()
+
+    def _count(self, before: pl.DataFrame, after: pl.DataFrame) -> dict[str, int]:
+        """What the report should say, beyond the rows that were added, removed or made unknown."""
+        return {}

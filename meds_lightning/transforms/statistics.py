@@ -1,0 +1,66 @@
+"""Per-code counts and moments of the training rows, from which the vocabulary is made.
+
+Sums run in NumPy, in row order and in float64, so that any machine arrives at the same bits.
+"""
+
+from collections.abc import Iterable
+from functools import reduce
+
+import numpy as np
+import polars as pl
+
+from meds_lightning.arrays import run_starts
+from meds_lightning.transforms.tools import index_in
+
+
+def summarize_codes(rows: pl.DataFrame) -> pl.DataFrame:
+    """`code`, `count`, `n_subjects`, and the `n_values`, `mean` and summed `squares` about it."""
+    rows = rows.drop_nulls("code")
+    codes = rows["code"].unique()
+    code, size = index_in(rows["code"], codes), len(codes)
+    pairs = np.sort(np.cumsum(run_starts(rows["subject_id"].to_numpy())) * size + code)
+    values = rows["numeric_value"].to_numpy()
+    present = ~np.isnan(values)
+    owner, values = code[present], values[present].astype(np.float64)
+    n_values = np.bincount(owner, minlength=size)
+    mean = np.bincount(owner, values, size) / np.maximum(n_values, 1)
+    return pl.DataFrame(
+        {
+            "code": codes,
+            "count": np.bincount(code, minlength=size),
+            "n_subjects": np.bincount(pairs[run_starts(pairs)] % max(size, 1), minlength=size),
+            "n_values": n_values,
+            "mean": mean,
+            "squares": np.bincount(owner, (values - mean[owner]) ** 2, size).astype(np.float64),
+        }
+    )
+
+
+def merge_codes(summaries: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """`code`, `count`, `n_subjects`, `n_values`, and `mean` and `std`, null without values."""
+    n, has_values = pl.col("n_values"), pl.col("n_values") > 0
+    return reduce(_pool, summaries).select(
+        "code",
+        "count",
+        "n_subjects",
+        "n_values",
+        mean=pl.when(has_values).then("mean"),
+        std=pl.when(has_values).then((pl.col("squares") / n).sqrt()),
+    )
+
+
+def _pool(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    """Pools moments by the difference of the means, which keeps a constant code's deviation 0."""
+
+    def total(name: str) -> pl.Expr:
+        return pl.col(name) + pl.col(f"{name}_right")
+
+    both = first.join(second, on="code", how="full", coalesce=True).fill_null(0)
+    weight = pl.col("n_values_right") / total("n_values").clip(lower_bound=1)
+    shift = pl.col("mean_right") - pl.col("mean")
+    return both.select(
+        "code",
+        *map(total, ("count", "n_subjects", "n_values")),
+        mean=pl.col("mean") + shift * weight,
+        squares=total("squares") + shift * shift * weight * pl.col("n_values"),
+    )

@@ -1,0 +1,141 @@
+"""Tokens for time: gaps between events, age, and the ends of a record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import meds
+import numpy as np
+import polars as pl
+
+from meds_lightning.arguments import DAY, YEAR, duration, whole
+from meds_lightning.arrays import Ints, run_starts
+from meds_lightning.errors import SettingError
+from meds_lightning.source import times_of
+from meds_lightning.transforms.base import Transform
+from meds_lightning.transforms.tools import event_starts, insert, refuse_clash, tokens_at
+
+START, END = "TIMELINE//START", "TIMELINE//END"
+
+
+@dataclass(frozen=True)
+class TimeGapTokens(Transform):
+    """Starts each event but a subject's first with a token for the time since the one before.
+
+    Args:
+        edges: Ascending durations. Each starts a bin, and one more holds the shorter gaps.
+    """
+
+    edges: tuple[str, ...] = (
+        *("5m", "15m", "1h", "2h", "6h", "12h", "1d", "3d"),
+        *("1w", "2w", "1mo", "3mo", "6mo", "1y", "3y", "10y"),
+    )
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.edges, list | tuple) or not self.edges:
+            raise SettingError(f"edges={self.edges!r} is not valid: use a list like ['1h', '1d'].")
+        object.__setattr__(self, "edges", tuple(self.edges))
+        if (np.diff(self._lower_edges()) <= 0).any():
+            raise SettingError(f"edges={self.edges!r} is not valid: put them in ascending order.")
+
+    def summarize(self, rows: pl.DataFrame) -> pl.DataFrame:
+        _, gaps, bins = self._gaps(rows)
+        size = len(self.edges) + 1
+        count, days = np.bincount(bins, minlength=size), np.bincount(bins, gaps / DAY, size)
+        return pl.DataFrame({"count": count, "days": days.astype(np.float64)})
+
+    def merge(self, summaries: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        """The mean gap of each bin in training. For an empty bin, its middle or its only edge."""
+        count, days = sum((summary.to_numpy() for summary in summaries), np.zeros(1)).T
+        lower = self._lower_edges() / DAY
+        middle = (lower + np.append(lower[1:], lower[-1])) / 2
+        return pl.DataFrame({"typical_gap_days": np.divide(days, count, middle, where=count > 0)})
+
+    def tokens(self, summary: pl.DataFrame) -> pl.DataFrame:
+        lower = self._lower_edges() / DAY
+        upper = np.append(lower[1:], np.inf)
+        return summary.with_columns(code=self._names(), lower=lower, upper=upper)
+
+    def apply(self, rows: pl.DataFrame, summary: Any) -> pl.DataFrame:
+        refuse_clash(rows, self._names(), self)
+        at, _, bins = self._gaps(rows)
+        return insert(rows, at, tokens_at(rows, at, self._names()[bins]))
+
+    def _lower_edges(self) -> Ints:
+        return np.array([0, *(duration("edges", edge) for edge in self.edges)])
+
+    def _names(self) -> pl.Series:
+        spans = zip(["0", *self.edges], [*self.edges, "inf"], strict=True)
+        return pl.Series([f"TIME_GAP//{low}-{high}" for low, high in spans])
+
+    def _gaps(self, rows: pl.DataFrame) -> tuple[Ints, Ints, Ints]:
+        """For each event that follows another: its first row, the gap, and the gap's bin."""
+        starts = event_starts(rows)
+        at = starts[~run_starts(rows["subject_id"].to_numpy()[starts])]
+        time = times_of(rows["time"])
+        gaps = time[at] - time[at - 1]
+        return at, gaps, np.searchsorted(self._lower_edges(), gaps, side="right") - 1
+
+
+@dataclass(frozen=True)
+class AgeTokens(Transform):
+    """Starts the first event in each band of age with a token for it, from `MEDS_BIRTH` on.
+
+    Args:
+        years: The width of a band. A year is 365.25 days.
+        max_age: Everyone of this age or older is in one last band.
+    """
+
+    years: int = 5
+    max_age: int = 100
+
+    def __post_init__(self) -> None:
+        whole("years", self.years, 1)
+        whole("max_age", self.max_age, 1)
+
+    def tokens(self, summary: Any) -> pl.DataFrame:
+        lower = [*range(0, self.max_age, self.years), self.max_age]
+        upper = [*lower[1:], np.inf]
+        names = [f"AGE//{low}-{high}" for low, high in zip(lower, upper, strict=True)]
+        edges = {"lower": np.array(lower, float), "upper": np.array(upper, float)}
+        return pl.DataFrame({"code": names, **edges})
+
+    def apply(self, rows: pl.DataFrame, summary: Any) -> pl.DataFrame:
+        bands = self.tokens(summary)
+        refuse_clash(rows, bands["code"], self)
+        time = pl.col("time").to_physical()
+        birth = pl.when(pl.col("code") == meds.birth_code).then(time).min().over("subject_id")
+        age = rows.select(((time - birth) / YEAR).fill_null(-1)).to_series().to_numpy()
+        band = np.searchsorted(bands["lower"].to_numpy(), age, side="right") - 1
+        at = np.flatnonzero(run_starts(rows["subject_id"].to_numpy(), band) & (band >= 0))
+        return insert(rows, at, tokens_at(rows, at, bands["code"][band[at]]))
+
+    def _count(self, before: pl.DataFrame, after: pl.DataFrame) -> dict[str, int]:
+        births = before.filter(pl.col("code") == meds.birth_code, pl.col("time").is_not_null())
+        without = before["subject_id"].n_unique() - births["subject_id"].n_unique()
+        return {f"subjects without {meds.birth_code}": without}
+
+
+@dataclass(frozen=True)
+class TimelineTokens(Transform):
+    """Starts a record's first event with `TIMELINE//START`, and ends it with `TIMELINE//END`.
+
+    The end is an event of its own, one microsecond later. It gives the future away, so labelled
+    samples never see it, and a record that a split cut has none. To keep that certain, this runs
+    after all other transforms, wherever it stands in the list.
+    """
+
+    def tokens(self, summary: Any) -> Sequence[str]:
+        return START, END
+
+    def apply(self, rows: pl.DataFrame, summary: Any) -> pl.DataFrame:
+        refuse_clash(rows, pl.Series([START, END]), self)
+        subject, starts = rows["subject_id"].to_numpy(), event_starts(rows)
+        first = starts[run_starts(subject[starts])]
+        after = np.searchsorted(subject, subject[first], side="right")
+        ends = tokens_at(rows, after - 1, END)
+        ends = ends.with_columns(pl.col("time") + pl.duration(microseconds=1))
+        # An end and the next subject's start may share a position: the end is listed first.
+        return insert(
+            rows, np.append(after, first), pl.concat([ends, tokens_at(rows, first, START)])
+        )
