@@ -1,0 +1,81 @@
+"""A prepared dataset together with its task."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from meds_lightning.cache import Fingerprint
+from meds_lightning.loading.identity import Signature
+from meds_lightning.prepare import Events
+from meds_lightning.samples import Task
+from meds_lightning.source import read_labels
+from meds_lightning.split_names import ALL
+
+
+@dataclass(frozen=True)
+class Study:
+    events: Events
+    labels_dir: Path | None
+    label_files: list[Fingerprint]
+
+    @property
+    def key(self) -> str:
+        return "+".join([self.events.entry.key, *(file.sha256[:8] for file in self.label_files)])
+
+    @property
+    def signature(self) -> Signature:
+        return self.events.fit.signature
+
+    @property
+    def splits(self) -> Collection[str]:
+        return self.events.splits
+
+    @cached_property
+    def task(self) -> Task | None:
+        if self.labels_dir is None:
+            return None
+        labels = read_labels([file.path for file in self.label_files])
+        for file in self.label_files:
+            file.check()
+        return Task.match(labels, self.events.subjects, self.events.zoned, self.labels_dir)
+
+    @property
+    def classes(self) -> list[str]:
+        """From the training labels or, without any, from a checkpoint in `fitted_from`."""
+        if self.task is None or self.task.kind != "categorical_value":
+            return []
+        return self.task.training_classes or self._donated_classes
+
+    def warnings(self, previous: "Study | None") -> Iterator[str]:
+        """What a user must know before trusting results from this data."""
+        events, task = self.events, self.task
+        left_out = {
+            f"subject(s) in no split (only {ALL!r} has them)": events.n_unassigned
+            * bool(self.splits),
+            "label(s) for subjects without data": task.n_without_data if task else 0,
+            "label(s) past their split's period": task.n_cut if task else 0,
+        }
+        if found := [f"{n:,} {what}" for what, n in left_out.items() if n]:
+            yield f"Left out: {'; '.join(found)}."
+        if events.reuses_fit_across_splits:
+            yield (
+                "fitted_from was fitted on these same subjects under another split, so the fit, "
+                "and any model trained with it, may have seen today's evaluation subjects. To rule "
+                f"that out, use its split: {events.fit.origin['split']}."
+            )
+        if self.classes != self._donated_classes and set(self.classes) & set(self._donated_classes):
+            yield (
+                f"The training labels have the classes {self.classes}, and the checkpoint in "
+                f"fitted_from has {self._donated_classes}. To score its model with its own class "
+                "indices, pass it as ckpt_path too."
+            )
+        if previous is not None and not previous.signature.matches(self.signature):
+            yield (
+                "The source has changed since this DataModule last read it, and so has the fit. "
+                "A model that was built or trained before now will misread its input."
+            )
+
+    @property
+    def _donated_classes(self) -> list[str]:
+        return (self.events.donor and self.events.donor.classes) or []
