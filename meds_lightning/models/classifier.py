@@ -1,0 +1,165 @@
+"""A pooled network that predicts a label of any kind."""
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.nn import functional
+from torchmetrics import AUROC, Accuracy, MeanAbsoluteError, MeanMetric, MetricCollection, R2Score
+
+from meds_lightning.batches import MEDSBatch
+from meds_lightning.errors import SettingError
+from meds_lightning.models.embedding import MeasurementEmbedding, sample_of_each
+from meds_lightning.samples import IGNORE_INDEX
+
+
+class MEDSClassifier(LightningModule):
+    """Embeds each measurement, pools them, and classifies. It takes batches of any mode.
+
+    It logs `loss` with `auroc` and `accuracy`, or with `mae` and `r2`, under `val/` and `test/`.
+
+    Args:
+        vocab_size: The DataModule's.
+        num_classes: The DataModule's. None means regression.
+        class_counts: The DataModule's. The model then starts from the classes' base rates.
+        width: The size of the embeddings.
+        dropout: On the pooled vector.
+        learning_rate: For AdamW.
+        weight_decay: For AdamW.
+    """
+
+    def __init__(
+        self,
+        vocab_size: int,
+        num_classes: int | None = 2,
+        class_counts: list[int] | None = None,
+        width: int = 64,
+        dropout: float = 0.2,
+        learning_rate: float = 3e-3,
+        weight_decay: float = 0.05,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        self.num_classes = num_classes
+        self.embed = MeasurementEmbedding(vocab_size, width)
+        output = nn.Linear(width, num_classes or 1)
+        self.head = nn.Sequential(
+            nn.LayerNorm(3 * width),
+            nn.Dropout(dropout),
+            nn.Linear(3 * width, width),
+            nn.GELU(),
+            output,
+        )
+        if class_counts:
+            output.bias.data.copy_(torch.tensor(class_counts).log1p().log_softmax(0))
+        self.losses = nn.ModuleDict({stage: MeanMetric() for stage in ("val", "test")})
+        self.scores = nn.ModuleDict({s: _metrics(num_classes).clone(f"{s}/") for s in self.losses})
+
+    def forward(self, batch: MEDSBatch) -> Tensor:
+        """[samples, classes] logits, or [samples, 1] estimates."""
+        n, sample = len(batch.subject_id), sample_of_each(batch)
+        days = _days_before_end(batch, sample)
+        value = None if batch.numeric_value is None else batch.numeric_value[batch.mask]
+        timed = functional.gelu(self.embed(batch.code[batch.mask], value, days))
+        recency = torch.exp(-2 * days).to(timed)
+        pooled = [_mean(timed, weight, sample, n) for weight in (torch.ones_like(recency), recency)]
+        statics = torch.zeros_like(pooled[0])
+        if batch.static_code is not None:
+            vectors = functional.gelu(
+                self.embed(batch.static_code, batch.static_numeric_value, None)
+            )
+            real = (batch.static_code != batch.PAD_INDEX)[..., None]
+            statics = (vectors * real).sum(1) / real.sum(1).clamp(min=1)
+        return self.head(torch.cat([*pooled, statics], dim=1))
+
+    def training_step(self, batch: MEDSBatch, batch_idx: int) -> Tensor:
+        _, _, losses = self._losses(batch)
+        loss = losses.sum() / max(len(losses), 1)
+        self.log("train/loss", loss, prog_bar=True, batch_size=len(losses))
+        return loss
+
+    def validation_step(self, batch: MEDSBatch, batch_idx: int) -> None:
+        self._evaluate(batch, "val")
+
+    def test_step(self, batch: MEDSBatch, batch_idx: int) -> None:
+        self._evaluate(batch, "test")
+
+    def predict_step(self, batch: MEDSBatch, batch_idx: int) -> dict[str, Tensor]:
+        """For a boolean task, or one with no values, the columns that meds-evaluation takes."""
+        output = self(batch).cpu().double()
+        if self.num_classes is None:
+            return {"predicted_value": output[:, 0]}
+        probabilities = output.softmax(1)
+        if self.num_classes == 2 and batch.categorical_value is None:
+            return {
+                "predicted_boolean_value": probabilities[:, 1] > 0.5,
+                "predicted_boolean_probability": probabilities[:, 1],
+            }
+        return {"predicted_class": output.argmax(1), "predicted_probabilities": probabilities}
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        rate, decay = self.hparams["learning_rate"], self.hparams["weight_decay"]
+        return torch.optim.AdamW(self.parameters(), rate, weight_decay=decay)
+
+    def _losses(self, batch: MEDSBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """The scores, labels and losses of the samples that count."""
+        has_classes = batch.boolean_value is not None or batch.categorical_value is not None
+        if batch.label is None or has_classes != (self.num_classes is not None):
+            raise SettingError(
+                f"MEDSClassifier(num_classes={self.num_classes}) does not suit these labels, or "
+                "there are none. Set task_labels_dir, and pass the DataModule's num_classes."
+            )
+        counts = ~batch.is_filler & ~(has_classes & (batch.label == IGNORE_INDEX))
+        output, label = self(batch)[counts].float(), batch.label[counts]
+        if not has_classes:
+            losses = functional.mse_loss(output[:, 0], label.float(), reduction="none")
+            return output[:, 0], label.float(), losses
+        losses = functional.cross_entropy(output, label.long(), reduction="none")
+        scores = output.softmax(1)
+        return scores[:, 1] if self.num_classes == 2 else scores, label.long(), losses
+
+    def _evaluate(self, batch: MEDSBatch, stage: str) -> None:
+        # Metric objects are exact across ranks. `self.log(..., sync_dist=True)` of a mean is not.
+        scores, label, losses = self._losses(batch)
+        loss, metrics = self.losses[stage], self.scores[stage]
+        assert isinstance(loss, MeanMetric)
+        assert isinstance(metrics, MetricCollection)
+        loss.update(losses)
+        metrics.update(scores, label)
+        self.log(f"{stage}/loss", loss, prog_bar=True, batch_size=1)
+        self.log_dict(metrics, prog_bar=True, batch_size=1)
+
+
+def _metrics(num_classes: int | None) -> MetricCollection:
+    if num_classes is None:
+        return MetricCollection({"mae": MeanAbsoluteError(), "r2": R2Score()}, compute_groups=False)
+    if num_classes < 2:
+        raise SettingError(
+            f"num_classes={num_classes}: the training labels need two classes or more."
+        )
+    # Labels are checked already, and the check fails on the empty update of a filler batch.
+    task = {"task": "binary" if num_classes == 2 else "multiclass", "validate_args": False}
+    scores = {"auroc": AUROC, "accuracy": Accuracy}
+    metrics = {name: metric(num_classes=num_classes, **task) for name, metric in scores.items()}
+    return MetricCollection(metrics, compute_groups=False)
+
+
+def _days_before_end(batch: MEDSBatch, sample: Tensor) -> Tensor:
+    """For each real measurement, the days from it to the last one of its window."""
+    if batch.time_delta_days is None:
+        return torch.zeros_like(sample, dtype=torch.float32)
+    # Summed from the end of each row, so that a birth decades ago costs recent gaps no precision.
+    deltas = batch.time_delta_days.float()
+    if batch.cu_seqlens is not None:
+        deltas = deltas.double()  # A row's later windows are added here, and taken off below.
+    later = functional.pad(deltas[:, 1:], (0, 1)).flip(1).cumsum(1).flip(1)
+    days = (later[..., None].expand_as(batch.mask) if batch.mode == "SEM" else later)[batch.mask]
+    if batch.cu_seqlens is not None:
+        days = days - days[batch.cu_seqlens[sample + 1] - 1]
+    return days.float()
+
+
+def _mean(vectors: Tensor, weights: Tensor, sample: Tensor, n_samples: int) -> Tensor:
+    """Each sample's weighted mean vector, and zeros for a sample that has none."""
+    total = vectors.new_zeros(n_samples, vectors.shape[1])
+    total = total.index_add(0, sample, vectors * weights[:, None])
+    return total / weights.new_zeros(n_samples).index_add(0, sample, weights).clamp(min=1)[:, None]

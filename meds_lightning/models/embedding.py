@@ -1,0 +1,31 @@
+"""Measurements as vectors, and whose they are."""
+
+import torch
+from torch import Tensor, nn
+
+from meds_lightning.batches import MEDSBatch
+
+
+class MeasurementEmbedding(nn.Module):
+    """A vector for the code, plus one scaled by the value, plus one for a time span."""
+
+    def __init__(self, vocab_size: int, width: int) -> None:
+        super().__init__()
+        self.code = nn.Embedding(vocab_size, width)
+        self.value = nn.Embedding(vocab_size, width)
+        self.days = nn.Parameter(torch.randn(width))
+        for parameter in self.parameters():
+            nn.init.normal_(parameter, std=0.3)
+
+    def forward(self, code: Tensor, value: Tensor | None, days: Tensor | None) -> Tensor:
+        """[..., width]. An input that is None counts as 0, so DDP finds no unused parameter."""
+        zeros = self.days.new_zeros(code.shape)
+        value = zeros if value is None else value.asinh().to(zeros)  # Tames outliers.
+        days = zeros if days is None else days.log1p().to(zeros)
+        return self.code(code) + value[..., None] * self.value(code) + days[..., None] * self.days
+
+
+def sample_of_each(batch: MEDSBatch) -> Tensor:
+    """For each real measurement, in reading order, the number of its sample in the batch."""
+    counts = batch.mask.flatten(1).sum(1) if batch.cu_seqlens is None else batch.cu_seqlens.diff()
+    return torch.repeat_interleave(counts.long())
