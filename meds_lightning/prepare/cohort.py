@@ -88,10 +88,10 @@ class Member:
         return roster.filter(pl.col("split") == TRAIN) if training_only else roster
 
     def read(
-        self, roster: pl.DataFrame, extra: Sequence[str] = ()
+        self, roster: pl.DataFrame, extra: Sequence[str] = (), coded: bool = False
     ) -> tuple[pl.DataFrame, pl.Series]:
         """These subjects' rows before their `until`, and the subject of each row that was cut."""
-        rows = self.part.read(roster["subject_id"], extra)
+        rows = self.part.read(roster["subject_id"], extra, coded)
         if roster["until"].null_count() == len(roster):
             return rows, rows["subject_id"].clear()
         until = pl.col("subject_id").replace_strict(roster["subject_id"], roster["until"])

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.prepare.cohort import Member
-from meds_lightning.source import ROW_SCHEMA, in_order, times_of
+from meds_lightning.source import ROW_SCHEMA, in_order, index_in, times_of
 from meds_lightning.store import encode_shard
 from meds_lightning.transforms import Transform, Vocabulary
 from meds_lightning.transforms.fit import Fit
@@ -18,14 +18,15 @@ def encode(member: Member, fit_path: Path, transforms: Sequence[Transform]) -> b
     fit = Fit.from_bytes(fit_path.read_bytes(), fit_path)
     pipeline, vocabulary = fit.pipeline(transforms), Vocabulary(fit.table, not fit.drops_unknown)
     roster = member.roster()
-    rows, cut = member.read(roster, extra_columns(transforms))
+    rows, cut = member.read(roster, extra_columns(transforms), coded=not transforms)
     tally = Tally({"rows cut at the end of their split's period": len(cut)})
     if transforms:
         # One split at a time, so that no transform can carry anything from one to another.
         groups = (group["subject_id"].implode() for group in roster.partition_by("split"))
         apart = (rows.filter(pl.col("subject_id").is_in(ids)) for ids in groups)
         rows = in_order(pl.concat([pipeline.apply(r, tally).select(*ROW_SCHEMA) for r in apart]))
-    rows = pipeline.keep(rows, pl.col("code").is_in(fit.table["code"].implode()), tally)
+    if fit.drops_unknown:
+        rows = pipeline.keep(rows, pl.lit(index_in(rows["code"], fit.table["code"]) >= 0), tally)
     rows = pipeline.finish(rows, cut, tally)
 
     code, value = vocabulary._encode(rows)

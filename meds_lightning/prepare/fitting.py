@@ -51,7 +51,8 @@ class _SoFar:
 
 def _summarize(member: Member, so_far: _SoFar, summarize: _Summarize, finished: bool) -> bytes:
     """The only place where a fit reads rows, and it reads the training subjects' alone."""
-    rows, cut = member.read(member.roster(training_only=True), so_far.columns)
+    coded = summarize is summarize_codes and not so_far.steps  # Transforms are promised text.
+    rows, cut = member.read(member.roster(training_only=True), so_far.columns, coded)
     pipeline = so_far.load()
     rows = pipeline.apply(rows, Tally())
     return _stored(summarize(pipeline.finish(rows, cut, Tally()) if finished else rows), summarize)

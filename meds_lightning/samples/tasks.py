@@ -8,9 +8,8 @@ import polars as pl
 
 from meds_lightning.arrays import Array, Ints
 from meds_lightning.errors import DataError
-from meds_lightning.source import Labels, times_of
+from meds_lightning.source import Labels, index_in, times_of
 from meds_lightning.split_names import TRAIN
-from meds_lightning.transforms.tools import index_in
 
 IGNORE_INDEX = -100
 """For a class that training never had. Torch's losses skip it by default."""
@@ -72,7 +71,7 @@ class Task:
         if self.kind != "categorical_value":
             return values.to_numpy()
         index = index_in(values, pl.Series(classes, dtype=pl.String))
-        return np.where(index < 0, IGNORE_INDEX, index)
+        return np.where(index < 0, IGNORE_INDEX, index).astype(np.int64)
 
     def categories(self, rows: Array | None) -> pl.Series | None:
         """These rows' classes by name, if the labels are categorical."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import DataError
 from meds_lightning.source.files import CSV
 
@@ -81,6 +82,21 @@ class Columns:
         if not (values.dtype in (pl.String, pl.Null) or values.dtype.is_integer()):
             self._refuse(name, f"values of type {values.dtype}", "text")
         return values.cast(pl.String)
+
+    def dictionary(self, name: str) -> tuple[pl.Series, Array]:
+        """A text column with no nulls, as words and each row's index among them.
+
+        The file's own dictionary is used if it has one, so that no row's text is ever hashed.
+        """
+        column = self.table[name]
+        if not types.is_dictionary(column.type) or column.null_count:
+            column = pa.chunked_array(
+                [self.complete(self.text(name)).to_arrow()]
+            ).dictionary_encode()
+        # Wider indices, since the chunks' dictionaries may not fit into one of their own width.
+        column = column.cast(pa.dictionary(pa.int32(), column.type.value_type)).combine_chunks()
+        words = Columns(self.path, pa.table({name: column.dictionary})).text(name)
+        return words, column.indices.to_numpy()
 
     def times(self, name: str) -> pl.Series:
         """Microseconds, rounded down. Zoned times become their instant in UTC."""

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from meds_lightning.arrays import Ints
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.source.columns import TIME
 
 ROW_SCHEMA = pl.Schema(
@@ -15,6 +15,16 @@ NO_TIME = np.iinfo(np.int64).min
 def times_of(times: pl.Series) -> Ints:
     """Microseconds since 1970, with `NO_TIME`, which sorts first, for a missing time."""
     return times.to_physical().fill_null(NO_TIME).to_numpy()
+
+
+def index_in(codes: pl.Series, known: pl.Series) -> Array:
+    """The position of each code among the distinct `known` ones, or -1."""
+    if isinstance(codes.dtype, pl.Enum):
+        categories = codes.dtype.categories
+        by_category = np.append(index_in(categories, known), np.int32(-1))
+        return by_category.take(codes.to_physical().cast(pl.Int32).fill_null(-1).to_numpy())
+    positions = codes.cast(pl.Enum(known), strict=False).to_physical()
+    return positions.cast(pl.Int32).fill_null(-1).to_numpy()
 
 
 def in_order(rows: pl.DataFrame) -> pl.DataFrame:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import meds
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from meds_lightning.arrays import offsets
+from meds_lightning.arrays import Array, offsets, run_starts
 from meds_lightning.cache import Fingerprint
 from meds_lightning.errors import DataError
 from meds_lightning.source.columns import TIME, Columns, id_column, require
@@ -46,25 +47,9 @@ class Shard:
         `first_time` is that of the first event other than birth. `zoned` is null without times.
         """
         pieces = [pl.DataFrame(schema=_SURVEY_SCHEMA)]
-        row, time = pl.col("row"), pl.col("time")
-        for start, rows, zoned in self._chunks():
-            is_birth = pl.col("code") == meds.birth_code
-            rows = rows.select(
-                "subject_id",
-                row=pl.int_range(start, start + len(rows)),
-                non_finite=~pl.col("numeric_value").is_finite(),
-                time=pl.when(~is_birth).then(time),
-                birth=pl.when(is_birth).then(time),
-            )
-            piece = rows.group_by("subject_id").agg(
-                first_row=row.first(),
-                last_row=row.last(),
-                n_rows=pl.len().cast(pl.Int64),
-                n_non_finite=pl.col("non_finite").sum().cast(pl.Int64),
-                first_time=time.min(),
-                birth=pl.col("birth").min(),
-            )
-            pieces.append(piece.with_columns(zoned=pl.lit(zoned, pl.Boolean)))
+        for start, columns in self._chunks():
+            runs = _survey_runs(columns, start)
+            pieces.append(runs.with_columns(zoned=pl.lit(columns.is_zoned("time"), pl.Boolean)))
             if sum(map(len, pieces[1:])) > max(
                 len(pieces[0]), _CHUNK_ROWS
             ):  # Interleaved subjects.
@@ -86,8 +71,8 @@ class Shard:
 
     def _chunks(
         self, start: int = 0, stop: int | None = None, extra: Sequence[str] = ()
-    ) -> Iterator[tuple[int, pl.DataFrame, bool | None]]:
-        """Rows `[start, stop)` in chunks: its first row's number, its rows, if it is zoned."""
+    ) -> Iterator[tuple[int, Columns]]:
+        """Rows `[start, stop)` in chunks, each with the number of its first row."""
         path = self.file.path
         try:
             with open_parquet(path) as file:
@@ -107,8 +92,7 @@ class Shard:
                         first, last = max(at, start), min(at + len(batch), stop)
                         if first < last:
                             table = pa.Table.from_batches([batch.slice(first - at, last - first)])
-                            columns = Columns(path, table)
-                            yield first, _canonical(columns, extra), columns.is_zoned("time")
+                            yield first, Columns(path, table)
                         if (at := at + len(batch)) >= stop:
                             break
         finally:  # Also on an error, for which a change in mid-read is the better explanation.
@@ -141,17 +125,57 @@ class Part:
     start: int
     stop: int
 
-    def read(self, subject_ids: pl.Series, extra: Sequence[str] = ()) -> pl.DataFrame:
-        """These subjects' rows in canonical form. An extra column that the shard lacks is null."""
-        wanted = pl.col("subject_id").is_in(subject_ids.implode())
-        chunks = self.shard._chunks(self.start, self.stop, extra)
-        rows = pl.concat([rows.filter(wanted) for _, rows, _ in chunks], how="vertical_relaxed")
-        return finite_values(in_order(rows.rechunk()))
+    def read(
+        self, subject_ids: pl.Series, extra: Sequence[str] = (), coded: bool = False
+    ) -> pl.DataFrame:
+        """These subjects' rows in canonical form. An extra column that the shard lacks is null.
+
+        With `coded`, `code` is an Enum rather than text, which spares hashing it row by row.
+        """
+        tables, wanted = [], subject_ids.to_numpy()
+        for _, columns in self.shard._chunks(self.start, self.stop, extra):
+            ids = columns.subject_ids().to_numpy()
+            starts = np.flatnonzero(run_starts(ids))
+            kept = np.isin(ids[starts], wanted, kind="sort")
+            mask = np.repeat(kept, np.diff(starts, append=len(ids)))
+            tables.append(columns.table if kept.all() else columns.table.filter(mask))
+        columns = Columns(self.shard.file.path, pa.concat_tables(tables))
+        codes, index = columns.dictionary("code")
+        codes = codes.cast(pl.Enum(codes.unique())) if coded else codes
+        rows = _all_but_codes(columns, extra).rechunk().with_columns(codes.gather(index))
+        return finite_values(in_order(rows.select(list(dict.fromkeys([*ROW_SCHEMA, *extra])))))
 
 
-def _canonical(columns: Columns, extra: Sequence[str]) -> pl.DataFrame:
+def _survey_runs(columns: Columns, start: int) -> pl.DataFrame:
+    """A row of the survey for each run of one subject's rows."""
+    rows, (codes, index) = _all_but_codes(columns), columns.dictionary("code")
+    first = np.flatnonzero(run_starts(rows["subject_id"].to_numpy()))
+    sizes = np.diff(first, append=len(rows))
+    never = np.iinfo(np.int64).max
+    time = rows["time"].to_physical().fill_null(never).to_numpy()
+    is_birth = (codes == meds.birth_code).to_numpy().take(index)
+    non_finite = (~rows["numeric_value"].is_finite()).fill_null(False).to_numpy()
+
+    def earliest(among: Array) -> pl.Series:
+        times = np.minimum.reduceat(np.where(among, time, never), first)
+        return pl.Series(pa.array(times, pa.timestamp("us"), mask=times == never))
+
+    return pl.DataFrame(
+        {
+            "subject_id": rows["subject_id"][first],
+            "first_row": start + first,
+            "last_row": start + first + sizes - 1,
+            "n_rows": sizes,
+            "n_non_finite": np.add.reduceat(non_finite, first, dtype=np.int64),
+            "first_time": earliest(~is_birth),
+            "birth": earliest(is_birth),
+        }
+    )
+
+
+def _all_but_codes(columns: Columns, extra: Sequence[str] = ()) -> pl.DataFrame:
     names = columns.table.column_names
-    series = [columns.subject_ids(), columns.times("time"), columns.complete(columns.text("code"))]
+    series = [columns.subject_ids(), columns.times("time")]
     if "numeric_value" in names:
         series.append(columns.floats("numeric_value"))
     series += [columns.anything(name) for name in extra if name in names and name not in ROW_SCHEMA]
@@ -160,7 +184,7 @@ def _canonical(columns: Columns, extra: Sequence[str]) -> pl.DataFrame:
         if name not in rows.columns or rows[name].dtype == pl.Null:
             dtype = {"numeric_value": pl.Float32, "text_value": pl.String}.get(name, pl.Null)
             rows = rows.with_columns(pl.lit(None, dtype).alias(name))
-    return rows.select(list(dict.fromkeys([*ROW_SCHEMA, *extra])))
+    return rows
 
 
 def _combine(surveys: list[pl.DataFrame]) -> pl.DataFrame:

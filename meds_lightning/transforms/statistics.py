@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import run_starts
-from meds_lightning.transforms.tools import index_in
+from meds_lightning.source import index_in
 
 
 def summarize_codes(rows: pl.DataFrame) -> pl.DataFrame:
     """`code`, `count`, `n_subjects`, and the `n_values`, `mean` and summed `squares` about it."""
     rows = rows.drop_nulls("code")
-    codes = rows["code"].unique()
+    codes = rows["code"].unique().cast(pl.String)
     code, size = index_in(rows["code"], codes), len(codes)
     pairs = np.sort(np.cumsum(run_starts(rows["subject_id"].to_numpy())) * size + code)
     values = rows["numeric_value"].to_numpy()

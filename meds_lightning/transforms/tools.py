@@ -8,12 +8,6 @@ from meds_lightning.errors import DataError
 from meds_lightning.source import times_of
 
 
-def index_in(codes: pl.Series, known: pl.Series) -> Ints:
-    """The position of each code among the distinct `known` ones, or -1."""
-    positions = codes.cast(pl.Enum(known), strict=False).to_physical()
-    return positions.cast(pl.Int64).fill_null(-1).to_numpy()
-
-
 def event_starts(rows: pl.DataFrame) -> Ints:
     """The first row of each event. Statics are no event."""
     starts = run_starts(rows["subject_id"].to_numpy(), times_of(rows["time"]))

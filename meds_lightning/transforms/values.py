@@ -10,9 +10,10 @@ import polars as pl
 from meds_lightning.arguments import one_of, share, whole
 from meds_lightning.arrays import bisect_right, offsets
 from meds_lightning.errors import SettingError
+from meds_lightning.source import index_in
 from meds_lightning.transforms.base import Transform
 from meds_lightning.transforms.quantiles import ValueSample, sample_values
-from meds_lightning.transforms.tools import index_in, insert, refuse_clash, tokens_at
+from meds_lightning.transforms.tools import insert, refuse_clash, tokens_at
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import polars as pl
 
 from meds_lightning.arrays import Array
 from meds_lightning.errors import DataError, SettingError
-from meds_lightning.transforms.tools import index_in
+from meds_lightning.source import index_in
 
 PAD, UNKNOWN = "<pad>", "<unk>"
 """How the two ids without a code are shown. A real code of the same name has an id of its own."""
@@ -43,7 +43,7 @@ class Vocabulary:
         descriptions: Callable[[], pl.DataFrame] | None = None,
     ) -> None:
         self._table, self._descriptions = table, descriptions
-        self._codes: list[str] = table["code"].to_list()
+        self._codes = table["code"]
         self.unknown_index = len(table) + 1 if has_unknown else None
         """None if unknown codes are dropped."""
         ends = (1, int(has_unknown))
@@ -102,10 +102,11 @@ class Vocabulary:
 
     def _encode(self, rows: pl.DataFrame) -> tuple[Array, Array]:
         """Each row's id, and its normalised value or NaN."""
-        ids = index_in(rows["code"], self._table["code"]).astype(np.int32) + 1
+        ids = index_in(rows["code"], self._table["code"]) + 1
         ids[ids == 0] = len(self._codes) + 1
-        values = (rows["numeric_value"].to_numpy() - self._center[ids]) / self._scale[ids]
-        return ids, np.clip(values, -_LARGEST, _LARGEST).astype(np.float32)
+        values = rows["numeric_value"].to_numpy() - self._center.take(ids)
+        values /= self._scale.take(ids)
+        return ids, np.clip(values, -_LARGEST, _LARGEST, out=values).astype(np.float32)
 
     def _checked(self, ids: Any) -> Array:
         array = np.asarray(ids.cpu() if hasattr(ids, "cpu") else ids)
