@@ -1,4 +1,4 @@
-"""Filling a batch: for each field, one copy of the windows end to end, then one scatter."""
+"""Filling a batch: for each field, one pass that copies every window from the mapped shards."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ import torch
 
 from meds_lightning.arrays import Array, offsets, ranges
 from meds_lightning.batches.batch import MEDSBatch
-from meds_lightning.batches.layout import Grid, Layout
+from meds_lightning.batches.grids import Cells, Rows
+from meds_lightning.batches.layout import Layout
 from meds_lightning.loading.plan import Step
 from meds_lightning.samples import Records, Samples, Windows
 from meds_lightning.store import Spans, Store
-from meds_lightning.store.reading import Pieces
 
 _Fields = dict[str, Array]
 
@@ -29,27 +29,25 @@ class Gather:
     def __call__(self, step: Step) -> MEDSBatch:
         layout, record = self.layout, self.samples.record[step.samples]
         window_start, spans = self.spans(step.samples, step.epoch)
-        prepends = layout.static_inclusion_mode == "prepend"
-        lengths = spans.length[::2] + spans.length[1::2] if prepends else spans.length
-        if step.row_bounds is None:
-            grid = layout.rows(lengths)
-        else:
-            grid = layout.rows(np.add.reduceat(lengths, step.row_bounds[:-1]))
+        lengths, bounds = spans.length, step.row_bounds
+        if layout.static_inclusion_mode == "prepend":  # Each sample has two spans.
+            lengths = lengths[::2] + lengths[1::2]
+            bounds = 2 * (np.arange(len(record) + 1) if bounds is None else bounds)
+        rows = Rows(self.store, spans, bounds, layout, layout.padding_side == "left")
 
         fields = (
-            self._nested(spans, grid) if layout.batch_mode == "SEM" else self._flat(spans, grid)
+            self._nested(spans, rows) if layout.batch_mode == "SEM" else self._flat(spans, rows)
         )
         fields |= self._per_sample(step, record, window_start)
-        if prepends:
+        if layout.static_inclusion_mode == "prepend":
             is_static = np.tile([True, False], len(record))
-            fields["static_mask"] = grid.fill(np.repeat(is_static, spans.length))
+            fields["static_mask"] = rows.fill(np.repeat(is_static, spans.length))
         elif layout.static_inclusion_mode == "include":
-            statics = self.records.statics(record)
-            found = self._measurements(statics.pieces(), layout.rows(statics.length, "right"), True)
-            fields |= {f"static_{name}": values for name, values in found.items()}
+            statics = Rows(self.store, self.records.statics(record), None, layout, left=False)
+            fields |= {f"static_{name}": a for name, a in _measurements(statics, True).items()}
         max_seqlen = None
         if layout.batch_mode == "packed":
-            fields["position_ids"] = grid.fill(ranges(0, lengths))
+            fields["position_ids"] = rows.fill(ranges(0, lengths))
             fields["cu_seqlens"] = offsets(lengths).astype(np.int32)
             max_seqlen = int(lengths.max())
         tensors = {name: torch.from_numpy(array) for name, array in fields.items()}
@@ -66,32 +64,23 @@ class Gather:
             spans = statics(record).preceding(spans)
         return offset, spans
 
-    def _flat(self, measurements: Spans, grid: Grid) -> _Fields:
-        layout, pieces = self.layout, measurements.pieces()
-        fields = self._measurements(pieces, grid, layout.include_numeric_value)
-        if layout.include_time_delta:
-            deltas = self.store.read("dim2/flat_time_delta_days", pieces)
-            fields["time_delta_days"] = grid.fill(deltas)
-        if layout.include_time:
-            fields["time"] = grid.fill(self.store.times_of(pieces))
-        return fields | {"mask": grid.mask}
+    def _flat(self, measurements: Spans, rows: Rows) -> _Fields:
+        fields = _measurements(rows, self.layout.include_numeric_value)
+        if self.layout.include_time_delta:
+            fields["time_delta_days"] = rows.read("dim2/flat_time_delta_days")
+        if self.layout.include_time:
+            fields["time"] = rows.fill(self.store.times_of(measurements.pieces()))
+        return fields | {"mask": fields["code"] != MEDSBatch.PAD_INDEX}
 
-    def _nested(self, events: Spans, grid: Grid) -> _Fields:
-        layout, store, pieces = self.layout, self.store, events.pieces()
-        cells = layout.cells(grid, store.read("dim1/size", pieces))
-        measurements = store.measurements_of(events).pieces()
-        fields = self._measurements(measurements, cells, layout.include_numeric_value)
+    def _nested(self, events: Spans, rows: Rows) -> _Fields:
+        layout = self.layout
+        cells = Cells(self.store, events, rows, layout, layout.padding_side == "left")
+        fields = _measurements(cells, layout.include_numeric_value)
         if layout.include_time_delta:
-            fields["time_delta_days"] = grid.fill(store.read("dim1/time_delta_days", pieces))
+            fields["time_delta_days"] = rows.read("dim1/time_delta_days")
         if layout.include_time:
-            fields["time"] = grid.fill(store.read("dim1/time", pieces))
-        return fields | {"mask": cells.mask, "event_mask": grid.mask}
-
-    def _measurements(self, pieces: Pieces, grid: Grid, with_values: bool) -> _Fields:
-        fields = {"code": grid.fill(self.store.read("dim2/code", pieces), np.int64)}
-        for name in ("numeric_value", "numeric_value_mask") if with_values else ():
-            fields[name] = grid.fill(self.store.read(f"dim2/{name}", pieces))
-        return fields
+            fields["time"] = rows.read("dim1/time")
+        return fields | {"mask": cells.mask(), "event_mask": rows.fill(np.ones(1, bool))}
 
     def _per_sample(self, step: Step, record: Array, window_start: Array) -> _Fields:
         samples, index = self.samples, step.samples
@@ -110,3 +99,10 @@ class Gather:
         } | {
             name: values[index] for name, values in optional.items() if name and values is not None
         }
+
+
+def _measurements(grid: Rows | Cells, with_values: bool) -> _Fields:
+    fields = {"code": grid.codes()}
+    if with_values:
+        fields["numeric_value"], fields["numeric_value_mask"] = grid.values()
+    return fields

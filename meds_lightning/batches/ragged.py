@@ -8,7 +8,7 @@ from nested_ragged_tensors.ragged_numpy import JointNestedRaggedTensorDict
 from meds_lightning.arrays import Array, offsets
 from meds_lightning.batches.layout import Layout
 from meds_lightning.store import Spans, Store
-from meds_lightning.store.reading import Pieces
+from meds_lightning.store.reading import Pieces, split_values
 
 
 class StaticData(NamedTuple):
@@ -39,5 +39,5 @@ def read_ragged(
 
 
 def _values(store: Store, pieces: Pieces) -> Array:
-    present = store.read("dim2/numeric_value_mask", pieces)
-    return np.where(present, store.read("dim2/numeric_value", pieces), np.float32("nan"))
+    values, present = split_values(store.read("dim2/numeric_value", pieces))
+    return np.where(present, values, np.float32("nan"))

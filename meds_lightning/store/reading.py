@@ -13,6 +13,10 @@ from meds_lightning.arrays import Array, Ints, bisect_right
 from meds_lightning.errors import CacheError
 
 Pieces = list[tuple[int, slice]]
+"""Each is a shard's number and a slice of one of its columns."""
+
+ZEROS = -1
+"""In place of a shard's number: a column of zeros, for padding."""
 
 
 @dataclass(slots=True)
@@ -31,6 +35,16 @@ class Spans:
         """Each of these spans, followed by its counterpart in `other`."""
         pairs = (self.shard, other.shard), (self.start, other.start), (self.length, other.length)
         return Spans(*(np.column_stack(pair).ravel() for pair in pairs))
+
+
+def split_values(stored: Array) -> tuple[Array, Array]:
+    """The values and their mask, from `dim2/numeric_value` alone, which saves a read.
+
+    A true zero is stored as -0.0, so only a missing value and padding have no bit set.
+    """
+    present = stored.view(np.int32) != 0
+    stored += 0  # -0.0 + 0 is 0.0.
+    return stored, present
 
 
 class Store:
@@ -57,7 +71,8 @@ class Store:
                 raise CacheError(
                     f"The cache file {path} cannot be opened ({error}). Run again to rebuild it."
                 ) from error
-        return dict(columns)
+        zeros = np.zeros(1 << 28, np.uint8)  # Never written, so it takes no memory.
+        return {key: [*views, zeros.view(views[0].format).data] for key, views in columns.items()}
 
     def map(self) -> None:
         """Map the shards now. They then stay readable, even if the cache is removed."""

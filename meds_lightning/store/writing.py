@@ -50,6 +50,8 @@ def encode_shard(
     timed_size = size.copy()
     timed_size[events[:-1]] = 0
     present = ~np.isnan(value)
+    value = np.where(present, value, np.float32(0))
+    value[present & (value == 0)] = -0.0  # See `split_values`.
     arrays = {
         **{f"dim0/{column.name}": column.to_numpy() for column in subjects.iter_columns()},
         "dim0/static_event": events[:-1],
@@ -64,7 +66,7 @@ def encode_shard(
         "dim1/time_delta_days": np.insert(delta, first_timed, 0),
         "dim2/bounds": bounds[1:],
         "dim2/code": code,
-        "dim2/numeric_value": np.where(present, value, np.float32(0)),
+        "dim2/numeric_value": value,
         "dim2/numeric_value_mask": present,
         "dim2/flat_time_delta_days": flat_delta,
     }
