@@ -1,0 +1,39 @@
+"""Print the performance table, with meds-torch-data measured in the same run."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+from pathlib import Path
+
+from benchmarks.harness import ensure_cohort, in_new_process, measure
+
+SECTIONS = ("preparation", "loading", "padding", "trajectories", "signals")
+PACKAGES = ("torch", "lightning", "polars", "pyarrow", "numpy", "meds-torch-data")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("make bench ARGS=...", description=__doc__)
+    parser.add_argument("--large", action="store_true", help="Add the 200,000-subject cohort.")
+    parser.add_argument("--only", nargs="+", choices=(*SECTIONS, "large"), default=SECTIONS)
+    parser.add_argument("--workdir", type=Path, default=Path(".cache/bench"))
+    parser.add_argument("--make-cohort", type=Path, default=Path("../shared/tools/make_cohort.py"))
+    given = parser.parse_args()
+    sections, workdir = [*given.only, *["large"] * given.large], given.workdir.absolute()
+    if not given.make_cohort.is_file():
+        parser.error(
+            f"{given.make_cohort} is missing: pass the cohort's generator in --make-cohort"
+        )
+    for n_subjects in (20_000, *[200_000] * ("large" in sections)):
+        ensure_cohort(workdir, n_subjects, given.make_cohort)
+
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES)
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
+    print("| Measure | Result |\n|---|---|")
+    for section in dict.fromkeys(sections):
+        for what, figure in in_new_process(measure, section, workdir):
+            print(f"| {what} | {figure} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
