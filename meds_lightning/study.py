@@ -8,7 +8,7 @@ from pathlib import Path
 from meds_lightning.cache import Fingerprint
 from meds_lightning.loading.identity import Signature
 from meds_lightning.prepare import Events
-from meds_lightning.samples import Task
+from meds_lightning.samples import IGNORE_INDEX, Task
 from meds_lightning.source import read_labels
 from meds_lightning.split_names import ALL
 
@@ -64,6 +64,17 @@ class Study:
                 "and any model trained with it, may have seen today's evaluation subjects. To rule "
                 f"that out, use its split: {events.fit.origin['split']}."
             )
+        if (share := self._foreign_share()) > 0.5:
+            yield (
+                f"{share:.0%} of the rows have a code that fitted_from does not know, so a model "
+                "will see little of these records. Map this data's codes onto the fit's, which "
+                "vocabulary.to_frame() lists, or leave fitted_from out to fit on this data."
+            )
+        if task and task.kind == "categorical_value" and not self.classes:
+            yield (
+                "There are no training labels to take the classes from, so every label has index "
+                f"{IGNORE_INDEX}, unless a checkpoint of this task is ckpt_path or fitted_from."
+            )
         if self.classes != self._donated_classes and set(self.classes) & set(self._donated_classes):
             yield (
                 f"The training labels have the classes {self.classes}, and the checkpoint in "
@@ -75,6 +86,14 @@ class Study:
                 "The source has changed since this DataModule last read it, and so has the fit. "
                 "A model that was built or trained before now will misread its input."
             )
+
+    def _foreign_share(self) -> float:
+        """The share of unknown rows. In a fit's own data, they are what its filters asked for."""
+        events = self.events
+        if events.fit.origin["subjects"] == events.entry.result["digests"]["subjects"]:
+            return 0
+        n_unknown, n_rows = events.subjects.select("n_unknown", "n_rows").sum().row(0)
+        return min(n_unknown / n_rows, 1)  # Transforms may have added rows.
 
     @property
     def _donated_classes(self) -> list[str]:

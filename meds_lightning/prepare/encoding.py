@@ -19,7 +19,7 @@ def encode(member: Member, fit_path: Path, transforms: Sequence[Transform]) -> b
     pipeline, vocabulary = fit.pipeline(transforms), Vocabulary(fit.table, not fit.drops_unknown)
     roster = member.roster()
     rows, cut = member.read(roster, extra_columns(transforms), coded=not transforms)
-    tally = Tally({"rows cut at the end of their split's period": len(cut)})
+    tally = Tally()
     if transforms:
         # One split at a time, so that no transform can carry anything from one to another.
         groups = (group["subject_id"].implode() for group in roster.partition_by("split"))
@@ -31,13 +31,20 @@ def encode(member: Member, fit_path: Path, transforms: Sequence[Transform]) -> b
 
     code, value = vocabulary._encode(rows)
     owner, ids = rows["subject_id"].to_numpy(), roster["subject_id"].to_numpy()
-    unknown_owner = owner[code == vocabulary.unknown_index] if not fit.drops_unknown else owner[:0]
-    tally["rows stored with the unknown code"] = len(unknown_owner)
+    stored = owner[:0] if fit.drops_unknown else owner[code == vocabulary.unknown_index]
+    unknown = np.concatenate([stored, *(subjects.to_numpy() for subjects in tally.dropped)])
     n_masked = int(np.isnan(value).sum()) - rows["numeric_value"].null_count()
-    tally["values masked, as their code has none in training"] = n_masked
+    tally.counts.update(
+        {
+            "rows cut at the end of their split's period": len(cut),
+            "rows stored with the unknown code": len(stored),
+            "rows dropped as unknown": len(unknown) - len(stored),
+            "values masked, as their code has none in training": n_masked,
+        }
+    )
     subjects = roster.select(
         "subject_id",
         is_closed=pipeline.marks_ends & ~pl.col("subject_id").is_in(cut.implode()),
-        n_unknown=np.bincount(np.searchsorted(ids, unknown_owner), minlength=len(ids)),
+        n_unknown=np.bincount(np.searchsorted(ids, unknown), minlength=len(ids)),
     )
-    return encode_shard(subjects, owner, times_of(rows["time"]), code, value, +tally)
+    return encode_shard(subjects, owner, times_of(rows["time"]), code, value, +tally.counts)

@@ -11,15 +11,16 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.cache import Workspace, frame_bytes, read_frame
-from meds_lightning.errors import SettingError
+from meds_lightning.errors import DataError, SettingError
 from meds_lightning.prepare.cohort import Member
 from meds_lightning.transforms import Transform
-from meds_lightning.transforms.pipeline import Fitted, Pipeline, Tally, extra_columns
+from meds_lightning.transforms.pipeline import Fitted, Pipeline, Tally, check_columns, extra_columns
 from meds_lightning.transforms.quantiles import ValueSample, sample_values
 from meds_lightning.transforms.statistics import merge_codes, summarize_codes
 from meds_lightning.transforms.vocabulary import build_table
 
-_Summarize = Callable[[pl.DataFrame], pl.DataFrame | None]
+_Summarize = Callable[[pl.DataFrame], pl.DataFrame]
+_NOTHING_KNOWN = "No training row has a known code. Loosen the transforms that drop codes."
 
 
 class Summaries(Sequence[pl.DataFrame]):
@@ -50,21 +51,35 @@ class _SoFar:
 
 
 def _summarize(member: Member, so_far: _SoFar, summarize: _Summarize, finished: bool) -> bytes:
-    """The only place where a fit reads rows, and it reads the training subjects' alone."""
+    """The only place where a fit reads rows, and it reads the training subjects' alone.
+
+    The result is empty if no row is left to summarize.
+    """
     coded = summarize is summarize_codes and not so_far.steps  # Transforms are promised text.
     rows, cut = member.read(member.roster(training_only=True), so_far.columns, coded)
     pipeline = so_far.load()
     rows = pipeline.apply(rows, Tally())
-    return _stored(summarize(pipeline.finish(rows, cut, Tally()) if finished else rows), summarize)
+    if finished:
+        rows = pipeline.finish(rows, cut, Tally())
+    return frame_bytes(summarize(rows)) if len(rows) else b""
 
 
-def _stored(summary: object, maker: Callable[..., Any]) -> bytes:
+def _summarize_for(transform: Transform, rows: pl.DataFrame) -> pl.DataFrame:
+    check_columns(transform, rows)
+    return _storable(transform.summarize(rows), transform.summarize)
+
+
+def _merge(transform: Transform, summaries: Summaries) -> bytes:
+    return frame_bytes(_storable(transform.merge(summaries), transform.merge))
+
+
+def _storable(summary: object, maker: Callable[..., Any]) -> pl.DataFrame:
     if not isinstance(summary, pl.DataFrame) or pl.Object in summary.dtypes:
         raise SettingError(
             f"{maker.__qualname__} must return a polars DataFrame with no Python objects in it, "
             "since a fit is saved without pickle."
         )
-    return frame_bytes(summary)
+    return summary
 
 
 @dataclass(frozen=True)
@@ -82,30 +97,32 @@ class Fitter:
             path = None
             if type(transform).summarize is not Transform.summarize:
                 name = f"{number}-{type(transform).__name__}"
-                summaries = self._pass(name, so_far, transform.summarize, finished=False)
+                summarize = partial(_summarize_for, transform)
+                summaries = self._pass(name, so_far, summarize, finished=False)
                 path = self.workspace.scratch / f"summary-{name}.arrow"
                 self.workspace.make(path, partial(_merge, transform, summaries))
             so_far = replace(so_far, steps=(*so_far.steps, (transform, path)))
 
         codes = merge_codes(self._pass("codes", so_far, summarize_codes, finished=True))
-        steps = so_far.load().steps
-        table = build_table(self._scaled(codes, normalization, so_far), [s.tokens() for s in steps])
-        return tuple(step.summary for step in steps), table
+        if codes.is_empty():
+            raise DataError(_NOTHING_KNOWN)
+        pipeline = so_far.load()
+        table = build_table(self._scaled(codes, normalization, so_far), pipeline.tokens())
+        return tuple(step.summary for step in pipeline.steps), table
 
     def _scaled(self, codes: pl.DataFrame, normalization: str, so_far: _SoFar) -> pl.DataFrame:
         """`codes` with the `center` and `scale` of their values, null for those that have none."""
-        center, scale = pl.col("mean"), pl.col("std")
-        if normalization == "none":
-            center, scale = center * 0 + 0.0, scale * 0
-        elif normalization == "robust":
-            sample = ValueSample.merge(
-                self._pass("quartiles", so_far, sample_values, finished=True)
-            )
+        if normalization == "robust":
+            samples = self._pass("quartiles", so_far, sample_values, finished=True)
+            sample = ValueSample.merge(samples)
             low, median, high = np.ascontiguousarray(sample.quantiles([0.25, 0.5, 0.75]).T)
-            quartiles = pl.DataFrame({"code": sample.codes, "median": median, "iqr": high - low})
-            codes = codes.join(quartiles, on="code", how="left")
-            center, scale = pl.col("median"), pl.col("iqr")
-        return codes.with_columns(center=center, scale=scale.replace(0.0, 1.0))
+            scaling = pl.DataFrame({"code": sample.codes, "center": median, "scale": high - low})
+        else:
+            scaling = codes.drop_nulls("mean").select("code", center="mean", scale="std")
+        if normalization == "none":
+            scaling = scaling.with_columns(center=0.0, scale=1.0)
+        scaling = scaling.with_columns(pl.col("scale").replace(0.0, 1.0))
+        return codes.join(scaling, on="code", how="left")
 
     def _pass(self, name: str, so_far: _SoFar, summarize: _Summarize, finished: bool) -> Summaries:
         tasks = {
@@ -116,8 +133,6 @@ class Fitter:
             if member.trains
         }
         self.workspace.make_all(tasks, self.executor, f"Fitting {name.partition('-')[2] or name}")
-        return Summaries(list(tasks))
-
-
-def _merge(transform: Transform, summaries: Summaries) -> bytes:
-    return _stored(transform.merge(summaries), transform.merge)
+        if not (paths := [path for path in tasks if path.stat().st_size]):
+            raise DataError(_NOTHING_KNOWN)
+        return Summaries(paths)

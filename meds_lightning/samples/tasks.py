@@ -26,8 +26,12 @@ class Task:
     training_classes: list[str]
     """Sorted. Empty unless the labels are categorical."""
     n_without_data: int
-    n_cut: int
-    """Labels that lie past their split's period, or within its gap."""
+    cut_subject: Ints
+    """The subject's row for each label that lies past its split's period, or within its gap."""
+
+    @property
+    def n_cut(self) -> int:
+        return len(self.cut_subject)
 
     @classmethod
     def match(
@@ -49,19 +53,12 @@ class Task:
             )
         until = subjects["labels_until"].to_physical().fill_null(np.iinfo(np.int64).max).to_numpy()
         kept = has_data & (times_of(labels.frame["prediction_time"]) < until[subject])
-        frame, subject = labels.frame.filter(kept), subject[kept]
+        frame, subject, cut = labels.frame.filter(kept), subject[kept], subject[has_data & ~kept]
         classes = []
         if labels.kind == "categorical_value":
             trains = subjects["split"].eq_missing(TRAIN).to_numpy()[subject]
             classes = frame[labels.kind].filter(trains).unique().sort().to_list()
-        return cls(
-            frame,
-            labels.kind,
-            subject,
-            classes,
-            int((~has_data).sum()),
-            int((has_data & ~kept).sum()),
-        )
+        return cls(frame, labels.kind, subject, classes, int((~has_data).sum()), cut)
 
     def values(self, rows: Array, classes: list[str]) -> Array | None:
         """These rows' labels as a batch holds them."""

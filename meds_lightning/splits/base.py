@@ -37,7 +37,13 @@ def assign_checked(split: Split, subjects: pl.DataFrame) -> pl.DataFrame:
         raise SettingError(f"{name} must return a polars DataFrame with subject_id and split.")
 
     def time(column: str) -> pl.Expr:
-        return pl.col(column).cast(TIME) if column in result.columns else pl.lit(None, TIME)
+        if column not in result.columns:
+            return pl.lit(None, TIME)
+        if result[column].dtype not in (pl.Datetime, pl.Date, pl.Null):
+            raise SettingError(
+                f"{name} returns {column} as {result[column].dtype}. Return datetimes or dates."
+            )
+        return pl.col(column).cast(TIME)
 
     names = standardize(result["split"].cast(pl.String).drop_nulls().unique())
     if ALL in names.values():
@@ -51,7 +57,7 @@ def assign_checked(split: Split, subjects: pl.DataFrame) -> pl.DataFrame:
     assigned = assigned.drop_nulls("split").unique().sort(pl.all())
     if len(twice := assigned.filter(pl.col("subject_id").is_duplicated())):
         raise SettingError(
-            f"{name} puts subject {twice['subject_id'][0]} in two splits, "
+            f"{name} puts subject {twice['subject_id'][0]} in two splits or periods, "
             f"{twice['split'][0]!r} and {twice['split'][1]!r}. Return one row for each subject."
         )
     return subjects.join(assigned, on="subject_id", how="left", maintain_order="left")

@@ -29,6 +29,8 @@ class TemporalSplit(Split):
     gap: str | None = None
 
     def __post_init__(self) -> None:
+        for name in ("tuning_from", "held_out_from"):  # One spelling, and so one cache, for each.
+            object.__setattr__(self, name, self._time(name).isoformat().removesuffix("T00:00:00"))
         if self._time("held_out_from") < self._time("tuning_from"):
             raise SettingError(
                 f"held_out_from={self.held_out_from!r} is before tuning_from={self.tuning_from!r}. "

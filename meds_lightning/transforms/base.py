@@ -14,7 +14,7 @@ class Transform(Recipe, ABC):
 
     Rows have `subject_id`, `time`, `code`, `numeric_value` and any `columns`. They come by subject,
     statics first, then by time, and hold whole subjects of one split. A null code marks a row as
-    unknown: leave such a row alone.
+    unknown: leave such a row alone. No method is ever given an empty frame of rows.
     """
 
     columns: ClassVar[Sequence[str]] = ()

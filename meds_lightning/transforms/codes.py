@@ -41,7 +41,7 @@ class FilterRareCodes(Transform):
 
     def merge(self, summaries: Sequence[pl.DataFrame]) -> pl.DataFrame:
         counts = reduce(lambda a, b: pl.concat([a, b]).group_by("code").sum(), summaries)
-        exempt = pl.col("code").str.contains(self.keep) if self.keep else pl.lit(False)
+        exempt = self._exempt()
         common = counts.filter(
             ~exempt, pl.col("n_subjects") >= self.min_subjects, pl.col("count") >= self.min_count
         )
@@ -49,5 +49,8 @@ class FilterRareCodes(Transform):
         return pl.concat([common, counts.filter(exempt)]).select("code").sort("code")
 
     def apply(self, rows: pl.DataFrame, summary: pl.DataFrame) -> pl.DataFrame:
-        code = pl.col("code")
-        return rows.with_columns(pl.when(code.is_in(summary["code"].implode())).then(code))
+        stays = pl.col("code").is_in(summary["code"].implode()) | self._exempt()
+        return rows.with_columns(pl.when(stays).then("code"))
+
+    def _exempt(self) -> pl.Expr:
+        return pl.lit(False) if self.keep is None else pl.col("code").str.contains(self.keep)

@@ -4,7 +4,6 @@ The saved form is a zip archive of JSON and parquet. Loading it runs no code and
 """
 
 import base64
-import hashlib
 import io
 import json
 import zipfile
@@ -15,19 +14,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import polars as pl
 
-from meds_lightning.arrays import noise
 from meds_lightning.cache import Fingerprint
 from meds_lightning.cache.recipes import identify
-from meds_lightning.errors import DataError, MissingPathError, SettingError
+from meds_lightning.errors import DataError, MismatchError, MissingPathError, SettingError
 from meds_lightning.loading.identity import Signature, check_format
 from meds_lightning.transforms.base import Transform
 from meds_lightning.transforms.pipeline import Fitted, Pipeline
+from meds_lightning.transforms.signature import sign
 
 FORMAT, VERSION = "meds_lightning.fit", 1
 _HEADER = "fit.json"
+_DAMAGE = zipfile.BadZipFile, KeyError, json.JSONDecodeError, pl.exceptions.PolarsError
 
 Normalization = Literal["zscore", "robust", "none"]
 UnknownCodes = Literal["unk", "drop"]
@@ -35,6 +34,22 @@ UnknownCodes = Literal["unk", "drop"]
 
 def identify_all(transforms: Sequence[Transform]) -> list[dict[str, Any]]:
     return [identify(t, lambda path: Fingerprint.of(path).sha256) for t in transforms]
+
+
+def _same(transforms: Sequence[Transform], recipes: list[dict[str, Any]]) -> bool:
+    """As JSON, in which a setting of NaN equals itself."""
+    first, second = (json.dumps(r, sort_keys=True) for r in (identify_all(transforms), recipes))
+    return first == second
+
+
+def _revive(recipe: dict[str, Any]) -> Transform:
+    transform = Transform._revive("transforms", recipe)
+    if transform.version != recipe["version"]:
+        raise MismatchError(
+            f"fitted_from used version {recipe['version']} of {recipe['class_path']}, and this "
+            f"release has version {transform.version}. Use the release that made the fit."
+        )
+    return transform
 
 
 @dataclass(frozen=True)
@@ -57,41 +72,25 @@ class Fit:
     def match(self, given: Sequence[Transform]) -> tuple[Transform, ...]:
         """The fit's transforms. `given` is all of them, or just those that are the user's own."""
         saved, ours = self.settings["transforms"], Transform._ours()
-        if len(given) == len(saved):
-            transforms = tuple(given)
-        else:
-            own = list(given)
-            transforms = tuple(
-                Transform._revive("transforms", own.pop(0) if own and foreign else recipe)
-                for recipe in saved
-                for foreign in [recipe["class_path"] not in ours]
-            ) + tuple(own)
-        if json.dumps(identify_all(transforms), sort_keys=True) != json.dumps(
-            saved, sort_keys=True
-        ):
+        own = [recipe for recipe in saved if recipe["class_path"] not in ours]
+        if own and not given:
             raise SettingError(
-                f"transforms={list(given)!r} differs from those of fitted_from: {saved}. "
-                "Leave transforms out, or pass your own ones exactly as they were."
+                f"fitted_from needs transforms of your own: {own}. A class that a file names is "
+                "never imported, so pass them in transforms again."
             )
-        return transforms
+        if _same(given, saved):
+            return tuple(given)
+        if not _same(given, own):
+            remedy = f"Pass just your own, as they were: {own}." if own else "Leave transforms out."
+            raise SettingError(
+                f"transforms={list(given)!r} differs from those of fitted_from: {saved}. {remedy}"
+            )
+        supplied = iter(given)
+        return tuple(_revive(r) if r["class_path"] in ours else next(supplied) for r in saved)
 
     @cached_property
     def signature(self) -> Signature:
-        """Of what the ids and the values mean. A user's summaries may list rows in any order."""
-        exact = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode())
-        exact.update(json.dumps(self.table["code"].to_list()).encode())
-        frames = [self.table.select("center", "scale"), *self.summaries]
-        projection = 0.0
-        for number, frame in enumerate(frames):
-            for column in [] if frame is None else frame.iter_columns():
-                if column.dtype.is_numeric():
-                    values = (column.sort() if number else column).cast(pl.Float64).to_numpy()
-                    values = np.arcsinh(np.nan_to_num(values, nan=0.5, posinf=1, neginf=-1))
-                    weights = noise(np.arange(len(values)), number, column.name) / 2**64 - 0.5
-                    projection += float((values * weights).sum())
-                elif column.dtype == pl.String:
-                    exact.update(json.dumps(column.sort().to_list()).encode())
-        return Signature(exact.hexdigest()[:16], projection)
+        return sign(self.settings, self.table, self.summaries)
 
     def to_bytes(self) -> bytes:
         header = {"format": FORMAT, "version": VERSION, **self.settings, "origin": self.origin}
@@ -119,13 +118,14 @@ class Fit:
             }
             summaries = tuple(frames.get(f"summary_{n}") for n in range(len(header["transforms"])))
             return cls(settings, header["origin"], summaries, frames["vocabulary"])
-        except (
-            zipfile.BadZipFile,
-            KeyError,
-            json.JSONDecodeError,
-            pl.exceptions.PolarsError,
-        ) as error:
+        except _DAMAGE as error:
             raise DataError(f"The fit in {path} is damaged ({error}). Save it again.") from error
+
+
+def is_saved_fit(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile, FileNotFoundError), zipfile.ZipFile(path) as archive:
+        return _HEADER in archive.namelist()
+    return False
 
 
 @dataclass(frozen=True)
@@ -146,9 +146,8 @@ class Donor:
             raise MissingPathError(
                 f"fitted_from is {path}, which is not a file. Pass a checkpoint or a saved fit."
             )
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            if _HEADER in archive.namelist():
-                return cls(path, path.read_bytes())
+        if is_saved_fit(path):
+            return cls(path, path.read_bytes())
         # Only here, since it imports torch, which the workers of a preparation do without.
         from meds_lightning.loading.checkpoints import read_state
 

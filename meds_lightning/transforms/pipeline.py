@@ -1,8 +1,8 @@
 """Running fitted transforms over rows, with the checks that make a user's own safe to run."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -10,15 +10,41 @@ from meds_lightning.errors import SettingError
 from meds_lightning.source import ROW_SCHEMA, in_order
 from meds_lightning.source.rows import finite_values
 from meds_lightning.transforms.base import Transform
+from meds_lightning.transforms.codes import FilterRareCodes
 from meds_lightning.transforms.time_tokens import END, TimelineTokens
 
-Tally = Counter[str]
-"""Counts for the report, each under the words that follow the number there."""
+_PLACE = ["subject_id", "time"]
+_TEXT = pl.String, pl.Categorical, pl.Enum, pl.Null
+_CASTABLE: dict[str, Callable[[pl.DataType], bool]] = {
+    "subject_id": lambda dtype: dtype.is_integer(),
+    "time": lambda dtype: dtype in (pl.Datetime, pl.Date),
+    "code": lambda dtype: dtype in _TEXT,
+    "numeric_value": lambda dtype: dtype.is_numeric() or dtype == pl.Boolean,
+}
+"""The types that can be cast to each column's own without a change of meaning."""
+
+
+@dataclass
+class Tally:
+    """What became of some rows."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    """For the report, each under the words that follow the number there."""
+    dropped: list[pl.Series] = field(default_factory=list)
+    """The subject of each row that was dropped as unknown."""
 
 
 def extra_columns(transforms: Sequence[Transform]) -> list[str]:
     named = ([t.columns] if isinstance(t.columns, str) else t.columns for t in transforms)
     return sorted({column for columns in named for column in columns} - set(ROW_SCHEMA))
+
+
+def check_columns(transform: Transform, rows: pl.DataFrame) -> None:
+    if lost := [name for name in extra_columns([transform]) if name not in rows.columns]:
+        raise SettingError(
+            f"{type(transform).__name__} needs the column {lost[0]!r}, which a transform before it "
+            "dropped. Keep all columns in apply, or change the order of the transforms."
+        )
 
 
 @dataclass(frozen=True)
@@ -29,22 +55,38 @@ class Fitted:
     summary: pl.DataFrame | None
 
     def tokens(self) -> pl.DataFrame:
-        tokens = self.transform.tokens(self.summary)
-        if isinstance(tokens, pl.DataFrame):
-            return tokens
-        return pl.DataFrame({"code": list(tokens)}, schema={"code": pl.String})
+        tokens: object = self.transform.tokens(self.summary)
+        if isinstance(tokens, Iterable) and not isinstance(tokens, str | pl.DataFrame):
+            tokens = pl.DataFrame({"code": list(tokens)}, strict=False)
+        if not isinstance(tokens, pl.DataFrame) or tokens.schema.get("code") not in _TEXT:
+            raise SettingError(
+                f"{self._name}.tokens must return a list of codes, or a polars DataFrame with them "
+                "in a `code` column."
+            )
+        return tokens.cast({"code": pl.String}).drop_nulls("code")
 
     def apply(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         if rows.is_empty():
             return rows
-        result = self._checked(self.transform.apply(rows, self.summary), rows)
+        check_columns(self.transform, rows)
+        raw = self._checked(self.transform.apply(rows, self.summary), rows)
+        result = finite_values(raw)
+        more_unknown = result["code"].null_count() - rows["code"].null_count()
+        if more_unknown < 0 and result[_PLACE].equals(rows[_PLACE]):
+            raise SettingError(
+                f"{self._name}.apply gave a code to rows that were unknown. Leave a null code "
+                "null, or put this transform before the one that makes codes unknown."
+            )
+        n_masked = result["numeric_value"].null_count() - raw["numeric_value"].null_count()
         counts = {
             "rows added": len(result) - len(rows),
             "rows removed": len(rows) - len(result),
-            "rows made unknown": result["code"].null_count() - rows["code"].null_count(),
+            "rows made unknown": more_unknown,
+            "unknown rows removed or given a code": -more_unknown,
+            "values masked, as they are not finite": n_masked,
             **self.transform._count(rows, result),
         }
-        tally.update({f"{what} ({self._name})": n for what, n in counts.items() if n > 0})
+        tally.counts.update({f"{what} ({self._name})": n for what, n in counts.items() if n > 0})
         return result
 
     @property
@@ -56,13 +98,18 @@ class Fitted:
             raise SettingError(
                 f"{self._name}.apply must return a polars DataFrame with {', '.join(ROW_SCHEMA)}."
             )
+        for name, is_castable in _CASTABLE.items():
+            if not (is_castable(dtype := result.schema[name]) or dtype == pl.Null):
+                raise SettingError(
+                    f"{self._name}.apply returned {name} as {dtype}. Keep it {ROW_SCHEMA[name]}."
+                )
         result = result.with_columns(pl.col(name).cast(kind) for name, kind in ROW_SCHEMA.items())
         if not set(result["subject_id"].unique()) <= set(rows["subject_id"].unique()):
             raise SettingError(
                 f"{self._name}.apply returned rows of a subject that it was not given. "
                 "Keep subject_id as it is: the split was made on it."
             )
-        return finite_values(in_order(result))
+        return in_order(result)
 
 
 @dataclass(frozen=True)
@@ -73,6 +120,16 @@ class Pipeline:
     @property
     def marks_ends(self) -> bool:
         return any(isinstance(step.transform, TimelineTokens) for step in self.steps)
+
+    def tokens(self) -> list[pl.DataFrame]:
+        """Each step's declared tokens, less those that a later filter always makes unknown."""
+        declared: list[pl.DataFrame] = []
+        for step in sorted(self.steps, key=lambda s: isinstance(s.transform, TimelineTokens)):
+            if isinstance(step.transform, FilterRareCodes) and step.summary is not None:
+                filtered = (step.transform.apply(tokens, step.summary) for tokens in declared)
+                declared = [tokens.drop_nulls("code") for tokens in filtered]
+            declared.append(step.tokens())
+        return declared
 
     def apply(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         """All the steps but the timeline's. `rows` must be of one split, so no step can mix two."""
@@ -85,9 +142,8 @@ class Pipeline:
         """The rows that go on: all of them, or only the known if unknown ones are dropped."""
         if not self.drops_unknown:
             return rows
-        kept = rows.filter(known)
-        tally["rows dropped as unknown"] += len(rows) - len(kept)
-        return kept
+        tally.dropped.append(rows.select("subject_id", "code").filter(~known)["subject_id"])
+        return rows.filter(known)
 
     def finish(self, rows: pl.DataFrame, cut: pl.Series, tally: Tally) -> pl.DataFrame:
         """The timeline's tokens, if asked for. The subjects in `cut` get no end."""
@@ -97,5 +153,5 @@ class Pipeline:
                 rows = step.apply(rows, Tally())
                 is_end = pl.col("code").eq_missing(END)
                 rows = rows.filter(~(is_end & pl.col("subject_id").is_in(cut.implode())))
-                tally[f"rows added ({step._name})"] += len(rows) - before
+                tally.counts[f"rows added ({step._name})"] += len(rows) - before
         return rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import meds
@@ -10,12 +11,19 @@ import polars as pl
 
 from meds_lightning.arguments import DAY, YEAR, duration, whole
 from meds_lightning.arrays import Ints, run_starts
+from meds_lightning.cache.recipes import plain
 from meds_lightning.errors import SettingError
 from meds_lightning.source import times_of
 from meds_lightning.transforms.base import Transform
 from meds_lightning.transforms.tools import event_starts, insert, refuse_clash, tokens_at
 
 START, END = "TIMELINE//START", "TIMELINE//END"
+
+
+def _spans(lower: Sequence[object], unit: str = "") -> list[str]:
+    """In words, the bins that start at these edges."""
+    closed = [f"{low} to under {high}{unit}" for low, high in pairwise(lower)]
+    return [*closed, f"{lower[-1]}{unit} or more"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class TimeGapTokens(Transform):
     def __post_init__(self) -> None:
         if not isinstance(self.edges, list | tuple) or not self.edges:
             raise SettingError(f"edges={self.edges!r} is not valid: use a list like ['1h', '1d'].")
-        object.__setattr__(self, "edges", tuple(self.edges))
+        object.__setattr__(self, "edges", tuple(plain(self.edges)))  # As a saved fit has them.
         if (np.diff(self._lower_edges()) <= 0).any():
             raise SettingError(f"edges={self.edges!r} is not valid: put them in ascending order.")
 
@@ -54,7 +62,10 @@ class TimeGapTokens(Transform):
     def tokens(self, summary: pl.DataFrame) -> pl.DataFrame:
         lower = self._lower_edges() / DAY
         upper = np.append(lower[1:], np.inf)
-        return summary.with_columns(code=self._names(), lower=lower, upper=upper)
+        texts = [f"{span} since the last event" for span in _spans(["0", *self.edges])]
+        return summary.with_columns(
+            code=self._names(), lower=lower, upper=upper, description=pl.Series(texts)
+        )
 
     def apply(self, rows: pl.DataFrame, summary: Any) -> pl.DataFrame:
         refuse_clash(rows, self._names(), self)
@@ -98,14 +109,15 @@ class AgeTokens(Transform):
         upper = [*lower[1:], np.inf]
         names = [f"AGE//{low}-{high}" for low, high in zip(lower, upper, strict=True)]
         edges = {"lower": np.array(lower, float), "upper": np.array(upper, float)}
-        return pl.DataFrame({"code": names, **edges})
+        texts = [f"Aged {span}" for span in _spans(lower, " years")]
+        return pl.DataFrame({"code": names, **edges, "description": texts})
 
     def apply(self, rows: pl.DataFrame, summary: Any) -> pl.DataFrame:
         bands = self.tokens(summary)
         refuse_clash(rows, bands["code"], self)
         time = pl.col("time").to_physical()
         birth = pl.when(pl.col("code") == meds.birth_code).then(time).min().over("subject_id")
-        age = rows.select(((time - birth) / YEAR).fill_null(-1)).to_series().to_numpy()
+        age = rows.select(((time - birth) // YEAR).fill_null(-1)).to_series().to_numpy()
         band = np.searchsorted(bands["lower"].to_numpy(), age, side="right") - 1
         at = np.flatnonzero(run_starts(rows["subject_id"].to_numpy(), band) & (band >= 0))
         return insert(rows, at, tokens_at(rows, at, bands["code"][band[at]]))
@@ -125,8 +137,9 @@ class TimelineTokens(Transform):
     after all other transforms, wherever it stands in the list.
     """
 
-    def tokens(self, summary: Any) -> Sequence[str]:
-        return START, END
+    def tokens(self, summary: Any) -> pl.DataFrame:
+        texts = ["The start of the record", "The end of the record"]
+        return pl.DataFrame({"code": [START, END], "description": texts})
 
     def apply(self, rows: pl.DataFrame, summary: Any) -> pl.DataFrame:
         refuse_clash(rows, pl.Series([START, END]), self)

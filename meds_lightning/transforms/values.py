@@ -106,15 +106,14 @@ class QuantileBins(Transform):
         if self.style == "fused":
             meaning = summary.select("bin", "lower", "upper", "typical_value", source_code="code")
             return meaning.with_columns(code=self._names(summary))
-        shared = pl.DataFrame({"bin": np.arange(self.n_bins)})
         by_code = summary.group_by("code", maintain_order=True).agg(
             bin_edges=pl.col("lower").slice(1), bin_values="typical_value"
         )
-        return pl.concat([shared.with_columns(code=self._names(shared)), by_code], how="diagonal")
+        return pl.concat([self._shared(), by_code.with_columns(source_code="code")], how="diagonal")
 
     def apply(self, rows: pl.DataFrame, summary: pl.DataFrame) -> pl.DataFrame:
         names = self._names(summary)
-        refuse_clash(rows, names, self)
+        refuse_clash(rows, names if self.style == "fused" else self._shared()["code"], self)
         codes = summary.group_by("code", maintain_order=True).len()
         bounds = offsets(codes["len"].to_numpy())
         code, values = index_in(rows["code"], codes["code"]), rows["numeric_value"].to_numpy()
@@ -128,6 +127,11 @@ class QuantileBins(Transform):
             return insert(rows, at + 1, tokens_at(rows, at, tokens))
         source = np.where(binned, len(rows) + np.cumsum(binned) - 1, np.arange(len(rows)))
         return rows.with_columns(pl.concat([rows["code"], tokens], rechunk=True)[source])
+
+    def _shared(self) -> pl.DataFrame:
+        bins = pl.DataFrame({"bin": np.arange(self.n_bins)})
+        description = pl.format("Bin {} of the code before it", "bin")
+        return bins.with_columns(code=self._names(bins), description=description)
 
     def _names(self, bins: pl.DataFrame) -> pl.Series:
         """Numbers are padded with zeros, so that the vocabulary lists the bins in order."""

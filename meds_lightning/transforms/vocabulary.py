@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array
-from meds_lightning.errors import DataError, SettingError
+from meds_lightning.errors import SettingError
 from meds_lightning.source import index_in
 
 PAD, UNKNOWN = "<pad>", "<unk>"
@@ -20,17 +20,14 @@ _LARGEST = np.finfo(np.float32).max
 
 def build_table(statistics: pl.DataFrame, tokens: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """A row for each training code and each declared token, sorted by code."""
-    table = statistics
-    if tokens:
-        declared = pl.concat(tokens, how="diagonal_relaxed")
-        meaning = pl.exclude("code").drop_nulls().first()
-        declared = declared.select(pl.exclude(set(table.columns) - {"code"}))
-        table = table.join(
-            declared.group_by("code").agg(meaning), on="code", how="full", coalesce=True
-        )
-    if table.is_empty():
-        raise DataError("No training row has a known code. Loosen the transforms that drop codes.")
-    return table.with_columns(pl.col(_COUNTS).fill_null(0)).sort("code")
+    frames = [pl.DataFrame(schema={"code": pl.String, "source_code": pl.String}), *tokens]
+    declared = pl.concat(frames, how="diagonal_relaxed")
+    declared = declared.drop("index", *set(statistics.columns) - {"code"}, strict=False)
+    declared = declared.group_by("code").agg(pl.all().drop_nulls().first())
+    table = statistics.join(declared, on="code", how="full", coalesce=True)
+    is_made = pl.col("code").is_in(declared["code"].implode())
+    source = pl.when(is_made).then("source_code").otherwise("code")
+    return table.with_columns(pl.col(_COUNTS).fill_null(0), source_code=source).sort("code")
 
 
 class Vocabulary:
@@ -84,19 +81,19 @@ class Vocabulary:
         return values * values.new_tensor(scale) + values.new_tensor(center)
 
     def to_frame(self) -> pl.DataFrame:
-        """A row for each id: its code, training counts and statistics, meaning and description."""
-        table = self._table
-        source = pl.col("source_code") if "source_code" in table.columns else pl.lit(None)
-        table = table.with_columns(source_code=pl.coalesce(source, "code"))
-        if self._descriptions is not None:
-            described = self._descriptions().rename({"code": "source_code", "description": "given"})
-            table = table.join(described, on="source_code", how="left", maintain_order="left")
-        texts = [name for name in ("description", "given") if name in table.columns]
-        table = table.with_columns(description=pl.coalesce(*texts, pl.lit(None, pl.String)))
+        """A row for each id: its code, training counts and statistics, meaning and description.
+
+        `source_code` is the code in the data that a token stands for, and null if there is none.
+        """
+        table, given = self._table, pl.lit(None, pl.String)
+        own = pl.col("description") if "description" in table.columns else given
+        if self._descriptions is not None and len(known := self._descriptions()):
+            given = pl.coalesce("source_code", "code").replace_strict(
+                known["code"], known["description"], default=None
+            )
+        table = table.select(pl.exclude("description"), description=pl.coalesce(own, given))
         special = pl.DataFrame({"code": [PAD, UNKNOWN]})
-        rows = pl.concat(
-            [special[:1], table.drop("given", strict=False), special[1:]], how="diagonal"
-        )
+        rows = pl.concat([special[:1], table, special[1:]], how="diagonal")
         rows = rows.head(len(self)).with_columns(pl.col(_COUNTS).fill_null(0))
         return rows.select(pl.int_range(pl.len()).alias("index"), pl.all())
 

@@ -1,0 +1,29 @@
+# A classifier that starts from the fit and the embeddings of pretrain.yaml.
+#   meds-lightning fit -c configs/finetune.yaml
+#   meds-lightning test -c configs/finetune.yaml --ckpt_path runs/finetune/best.ckpt
+data:
+  class_path: MEDSDataModule
+  init_args:
+    data_dir: ../shared/data/mimic_iv_demo
+    cache_dir: .cache/mimic_iv_demo
+    task_labels_dir: ../shared/data/mimic_iv_demo/labels/short_LOS
+    fitted_from: runs/pretrain/best.ckpt  # Brings the transforms and the vocabulary.
+    static_inclusion_mode: prepend
+    max_seq_len: 256
+    batch_size: 8
+model:
+  class_path: MEDSClassifier
+  init_args:
+    learning_rate: 0.001
+trainer:
+  max_epochs: 10
+  log_every_n_steps: 5
+  default_root_dir: runs/finetune
+  callbacks:
+    - class_path: meds_lightning.models.PretrainedWeights  # Copies `embed` from fitted_from.
+    - class_path: ModelCheckpoint
+      init_args:
+        dirpath: runs/finetune
+        filename: best
+        monitor: val/loss
+        enable_version_counter: false

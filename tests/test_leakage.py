@@ -1,0 +1,211 @@
+"""Nothing of another split, and nothing of the future, reaches a sample or the fit."""
+
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import combinations, cycle, product
+from multiprocessing import get_context
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from examples.text_transform import TextCodes
+from meds_lightning import (
+    AgeTokens,
+    ClipOutliers,
+    FilterRareCodes,
+    KFoldSplit,
+    PatientSplit,
+    PredefinedSplit,
+    QuantileBins,
+    TemporalSplit,
+    TimeGapTokens,
+    TimelineTokens,
+    Transform,
+)
+from meds_lightning.prepare import Member
+from tests.checks import assert_same_batch
+from tests.cohorts import Cohort, day, random_cohort, rows
+from tests.transforms.reading import whole_batch
+
+pytestmark = pytest.mark.filterwarnings("ignore:Left out")
+
+SPLITS = {
+    "predefined": PredefinedSplit(),
+    "patient": PatientSplit((0.6, 0.2, 0.2), seed=3),
+    "kfold": KFoldSplit(3, 1),
+    "temporal": TemporalSplit(day(500), day(750), gap="5d"),
+}
+EVERYTHING = [
+    FilterRareCodes(min_subjects=2),
+    TimelineTokens(),
+    ClipOutliers(0.1, 0.9),
+    AgeTokens(years=1),
+    QuantileBins(3),
+    TimeGapTokens(),
+]
+FITS = {
+    "zscore": {},
+    "robust": {"normalization": "robust", "unknown_codes": "drop"},
+    "rare": {"transforms": [FilterRareCodes(min_count=2, max_codes=8)], "normalization": "none"},
+    "clip": {"transforms": [ClipOutliers(0.1, 0.9)]},
+    "fused": {"transforms": [QuantileBins(4)]},
+    "shared": {"transforms": [QuantileBins(4, "shared")]},
+    "gaps": {"transforms": [TimeGapTokens()]},
+    "age": {"transforms": [AgeTokens(years=1)]},
+    "timeline": {"transforms": [TimelineTokens()]},
+    "own": {"transforms": [TextCodes(min_count=2)]},
+    "everything": {"transforms": EVERYTHING, "unknown_codes": "drop"},
+}
+CASES = list(product(SPLITS, FITS))
+
+
+class Experiment:
+    """A random cohort under some settings, to compare with altered copies of itself."""
+
+    def __init__(self, root, seed, **settings):
+        rng, cohort = np.random.default_rng(seed), random_cohort(seed)
+        texts = rng.choice(["high", "low"], len(cohort.rows))
+        events = cohort.rows.filter(pl.col("time") > day(-1))  # Not births, nor statics.
+        moments = {s: rng.choice(g["time"].to_list()) for (s,), g in _by_subject(events)}
+        labels = pl.DataFrame(
+            {"subject_id": list(moments), "prediction_time": list(moments.values())}
+        )
+        self.cohort = replace(
+            cohort, rows=cohort.rows.with_columns(text_value=texts), labels=labels
+        )
+        self.root, self.settings = root, settings | {"include_time": True}
+        self.original = self.cohort.write(root / "original", n_shards=1)
+        trainers = self.original.data(**settings).train_dataset.schema_df["subject_id"]
+        self.others = ~pl.col("subject_id").is_in(trainers.implode())
+        moment = pl.col("subject_id").replace_strict(moments, default=None)
+        self.their_future = self.others & (pl.col("time") > moment).fill_null(False)
+
+    def compare(self, name, rows, **settings):
+        altered = replace(self.cohort, rows=rows).write(self.root / name, n_shards=1)
+        return (each.data(**self.settings, **settings) for each in (self.original, altered))
+
+    def spoiled(self, where):
+        """The chosen rows have other values and texts, and each is followed by two more."""
+        rows = self.cohort.rows
+        changed = rows.filter(where).with_columns(
+            pl.col("numeric_value") + 100, text_value=pl.lit("?")
+        )
+        later = pl.col("time") + pl.duration(minutes=7)
+        new = changed.with_columns(code="A//" + pl.col("code"), time=later)
+        new = new.filter(pl.col("code") != "A//MEDS_BIRTH")  # It would count as the first event.
+        return pl.concat([rows.filter(~where), changed, new, new.with_columns(code=pl.lit("C9"))])
+
+    def check_other_subjects(self):
+        before, after = self.compare("others", self.spoiled(self.others))
+        assert_same_fit(before, after)
+        assert_same_batch(whole_batch(before, "train"), whole_batch(after, "train"))
+
+    def check_the_future(self, change, **settings):
+        deleted = self.cohort.rows.filter(~self.their_future)
+        assert len(deleted) < len(self.cohort.rows)
+        rows = self.spoiled(self.their_future) if change == "spoiled" else deleted
+        before, after = self.compare(change, rows, labelled=True, **settings)
+        assert_same_batch(whole_batch(before, "all"), whole_batch(after, "all"))
+        assert_frame_equal(before.dataset("all").schema_df, after.dataset("all").schema_df)
+
+
+def _by_subject(frame):
+    return frame.group_by("subject_id", maintain_order=True)
+
+
+def assert_same_fit(first, second):
+    first, second = first._data.events.fit, second._data.events.fit
+    for pair in zip(
+        [*first.summaries, first.table], [*second.summaries, second.table], strict=True
+    ):
+        if pair[0] is not None:
+            assert_frame_equal(*pair, check_exact=True, check_row_order=False)
+
+
+@pytest.mark.parametrize(("split", "fit"), CASES)
+def test_other_subjects_and_their_futures_change_nothing(tmp_path, split, fit):
+    seed = CASES.index((split, fit))
+    experiment = Experiment(tmp_path, seed, split=SPLITS[split], **FITS[fit])
+    experiment.check_other_subjects()
+    experiment.check_the_future("spoiled", batch_mode="SEM", max_history="60d")
+    experiment.check_the_future("deleted", max_seq_len=12, static_inclusion_mode="prepend")
+
+
+@pytest.mark.parametrize(("split", "fit"), list(zip(cycle(SPLITS), FITS)))
+def test_a_fit_on_all_subjects_fails_those_checks(tmp_path, monkeypatch, split, fit):
+    roster = Member.roster
+    monkeypatch.setattr(Member, "roster", lambda member, training_only=False: roster(member))
+    experiment = Experiment(tmp_path, 0, split=SPLITS[split], **FITS[fit])
+    with pytest.raises(AssertionError, match="DataFrames are different"):
+        experiment.check_other_subjects()
+    with pytest.raises(AssertionError, match=r"Tensor-likes|shape"):
+        experiment.check_the_future("spoiled")
+
+
+@dataclass(frozen=True)
+class Clairvoyant(Transform):
+    def apply(self, rows, summary):
+        return rows.with_columns(numeric_value=pl.len().over("subject_id"))
+
+
+def test_a_transform_that_looks_ahead_fails_the_check_on_the_future(tmp_path):
+    experiment = Experiment(tmp_path, 0, transforms=[Clairvoyant()])
+    experiment.check_other_subjects()
+    with pytest.raises(AssertionError, match="numeric_value"):
+        experiment.check_the_future("deleted")
+
+
+@dataclass(frozen=True)
+class CentreOnWhateverIsThere(Transform):
+    def apply(self, rows, summary):
+        return rows.with_columns(pl.col("numeric_value") - pl.col("numeric_value").mean())
+
+
+def test_even_a_careless_transform_cannot_mix_splits(tmp_path):
+    Experiment(tmp_path, 0, transforms=[CentreOnWhateverIsThere()]).check_other_subjects()
+
+
+def test_a_temporal_fit_ignores_what_its_own_subjects_do_later(tmp_path):
+    experiment = Experiment(tmp_path, 0, split=SPLITS["temporal"], transforms=EVERYTHING)
+    late = ~experiment.others & (pl.col("time") >= day(500)).fill_null(False)
+    assert len(experiment.cohort.rows.filter(late))
+    before, after = experiment.compare("late", experiment.spoiled(late))
+    assert_same_fit(before, after)
+    assert_same_batch(whole_batch(before, "train"), whole_batch(after, "train"))
+
+
+@contextmanager
+def dask_scheduler():
+    distributed = pytest.importorskip("distributed")
+    settings = {"protocol": "tcp", "processes": False, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=2, host="127.0.0.1", **settings) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.mark.parametrize(
+    "open_executor",
+    [
+        lambda: ThreadPoolExecutor(11),
+        lambda: ProcessPoolExecutor(2, get_context("spawn")),
+        dask_scheduler,
+    ],
+    ids=["threads", "processes", "dask"],
+)
+def test_served_subjects_are_disjoint_with_13_shards(tmp_path, open_executor):
+    ids = range(1, 53)
+    entries = [(s, time, "ID", s) for s in ids for time in range(200 * (s % 5), 900, 300)]
+    given = {s: ["train", "tuning", "train", "held_out"][s % 4] for s in ids}
+    cohort = Cohort(rows(*entries), given).write(tmp_path, n_shards=13)
+    with open_executor() as executor:
+        for split in SPLITS.values():
+            data = cohort.data(split=split, executor=executor, normalization="none", batch_size=5)
+            served = []
+            for loader in (data.train_dataloader(), data.val_dataloader(), data.test_dataloader()):
+                served.append([s for batch in loader for s in batch.subject_id.tolist()])
+                for batch in loader:  # Each value says whose row it really is.
+                    assert (batch.numeric_value == batch.subject_id[:, None])[batch.mask].all()
+            assert not any(set(a) & set(b) for a, b in combinations(served, 2))
+            assert sorted(s for subjects in served for s in subjects) == list(ids)
