@@ -1,0 +1,97 @@
+"""The settings that shape trajectories, checked."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from meds_lightning.arguments import duration, flag, pattern, whole
+from meds_lightning.cache.recipes import Recipe, plain
+from meds_lightning.errors import SettingError
+from meds_lightning.trajectories.actions import Action, ActionColumn
+from meds_lightning.trajectories.episodes import Boundaries
+from meds_lightning.trajectories.features import Age, Feature, Indicator, StateColumns
+from meds_lightning.trajectories.infusions import Infusion
+
+
+@dataclass(frozen=True)
+class Design:
+    boundaries: Boundaries
+    features: dict[str, StateColumns]
+    actions: dict[str, ActionColumn]
+    normalize: bool
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> "Design":
+        """From the DataModule's arguments."""
+        end, max_steps = given["episode_end"], given["max_steps"]
+        boundaries = Boundaries(
+            pattern("episode_start", given["episode_start"]),
+            None if end is None else pattern("episode_end", end),
+            pattern("death_codes", given["death_codes"]),
+            duration("step", given["step"]),
+            None if max_steps is None else whole("max_steps", max_steps, 1),
+        )
+        features = _named("features", given["features"], Feature, Indicator, Age)
+        actions = _named("actions", given["actions"], Action, Infusion)
+        names = Counter(column for name, each in features.items() for column in each._names(name))
+        if twice := [name for name, n in names.items() if n > 1]:
+            raise SettingError(f"features: {twice[0]!r} is also the name of a mask. Rename it.")
+        return cls(boundaries, features, actions, flag("normalize", given["normalize"]))
+
+    @cached_property
+    def columns(self) -> dict[str, bool]:
+        """The name of each column of a state, and whether it is imputed and scaled."""
+        named = (each._names(name) for name, each in self.features.items())
+        return {name: scaled and self.normalize for own in named for name, scaled in own.items()}
+
+    @cached_property
+    def action_sizes(self) -> list[int | None]:
+        return [action._size for action in self.actions.values()]
+
+    @cached_property
+    def quantile_bins(self) -> dict[str, int]:
+        """The actions whose edges are fitted, with their numbers of bins."""
+        return {name: a.bins for name, a in self.actions.items() if isinstance(a.bins, int)}
+
+    @property
+    def extra_columns(self) -> list[str]:
+        return sorted({name for each in self.actions.values() for name in each._extra_columns})
+
+    @property
+    def order(self) -> list[Any]:
+        """Hashes sort the keys of a mapping, but the order of columns and of patterns matters."""
+        return [
+            list(self.features),
+            [[name, *each._factors] for name, each in self.actions.items()],
+        ]
+
+    def describe(self) -> dict[str, Any]:
+        """In built-in types."""
+        settings = vars(self.boundaries) | {"step": f"{self.boundaries.step / 1e6:.15g}s"}
+        columns = {"features": self.features, "actions": self.actions}
+        return plain(settings | columns | {"normalize": self.normalize})
+
+
+def _named(argument: str, given: object, *kinds: type[Any]) -> dict[str, Any]:
+    """An object of one of these kinds for each name. A bare string makes one of the first."""
+    if not (isinstance(given, Mapping) and given and all(isinstance(key, str) for key in given)):
+        raise SettingError(
+            f"{argument}={given!r} is not valid: use a mapping from one or more names to regular "
+            "expressions or objects, such as {'name': '^LAB//220045//'}."
+        )
+    named = {}
+    for name, value in given.items():
+        setting = f"{argument}[{name!r}]"
+        if isinstance(value, str):
+            value = kinds[0](pattern(setting, value))
+        elif isinstance(value, Mapping) and "class_path" in value:
+            value = Recipe._revive(setting, value)
+        if not isinstance(value, kinds):
+            raise SettingError(
+                f"{setting}={value!r} is not valid: use a regular expression, or an object of one "
+                f"of the classes {', '.join(kind.__name__ for kind in kinds)}."
+            )
+        named[name] = value
+    return named

@@ -1,0 +1,193 @@
+"""Actions that run for a while, recorded as a start row and an end row."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from meds_lightning.arguments import one_of, pattern
+from meds_lightning.arrays import Array, Ints, ranges
+from meds_lightning.errors import SettingError
+from meds_lightning.trajectories.actions import ActionColumn, sum_at, total
+from meds_lightning.trajectories.audit import Audit
+from meds_lightning.trajectories.grid import Grid
+from meds_lightning.trajectories.record import NEVER, Record, Rows, Times
+
+
+@dataclass(frozen=True)
+class _Courses(Times):
+    """Infusions, by subject and by the time of their start. Rates and amounts have their factor."""
+
+    end: Ints
+    """`NEVER` if the end row is missing."""
+    rate: Array
+    amount: Array
+
+    @property
+    def is_bolus(self) -> Array:
+        return np.isnan(self.rate) | (self.end == self.time)
+
+
+@dataclass(frozen=True)
+class Infusion(ActionColumn):
+    """Drugs or fluids whose start row holds the rate, and whose end row holds the amount.
+
+    The two rows have the same `link`, and the same code apart from what `start` and `end` match.
+
+    Args:
+        codes: A regular expression that matches both rows, such as "//221906$", or several, each
+            with the factor to multiply its values by.
+        bins: None keeps the dose. Edges give a bin up to and including each, and one above the
+            last. A number gives a bin for zero, and the others by training quantiles.
+        measure: The amount is shared between steps by overlap, and a bolus, which has no rate or no
+            duration, counts whole where it starts. The peak rate is of concurrent drugs together.
+        start: A regular expression for start rows.
+        end: One for end rows.
+        link: The column with the id of an infusion's order, or None to pair rows by time alone.
+    """
+
+    codes: str | dict[str, float]
+    bins: int | list[float] | None = None
+    measure: Literal["amount", "peak_rate"] = "amount"
+    start: str = "^INFUSION_START//"
+    end: str = "^INFUSION_END//"
+    link: str | None = "order_id"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("measure", self.measure, ("amount", "peak_rate"))
+        pattern("start", self.start)
+        pattern("end", self.end)
+        if not isinstance(self.link, str | None):
+            raise SettingError(f"link={self.link!r} is not valid: use a column's name, or None.")
+
+    @property
+    def _extra_columns(self) -> list[str]:
+        return [self.link] if self.link else []
+
+    def _compute(self, record: Record, grid: Grid, audit: Audit) -> Array:
+        courses = self._courses(record, audit)
+        return (_amounts if self.measure == "amount" else _peak_rates)(courses, grid, audit)
+
+    def _courses(self, record: Record, audit: Audit) -> _Courses:
+        rows, factor = self._find(record, audit)
+        starts, ends = (record.matches(each)[rows.number] for each in (self.start, self.end))
+        for codes in self._factors:
+            own = record.matches(codes)[rows.number]
+            for kind, found in (("start", starts), ("end", ends)):
+                audit.require(
+                    own & found,
+                    f"no code matches both {codes!r} and {kind}={getattr(self, kind)!r}. The codes "
+                    "must match an infusion's start row and its end row, as '//221906$' does.",
+                )
+        audit.note(starts == ends, "row(s) that are neither a start nor an end, left out")
+        order, is_repeat = self._orders(record, rows)
+        audit.doubt(is_repeat & (starts != ends), "row(s) that repeat another, counted once")
+        kept = (starts != ends) & ~is_repeat
+        rows, is_start, order = rows[kept], starts[kept], order[kept]
+
+        partner = _pair(order, rows.time, is_start)
+        has_end = is_start & (partner >= 0)
+        audit.doubt(np.sum(~is_start) - np.sum(has_end), "end row(s) with no start, left out")
+        audit.doubt(
+            _encloses(order, rows.time, partner),
+            "infusion(s) paired by a guess, as another runs within them with no id to tell by",
+        )
+        value = rows.value * factor[kept]
+        end = np.where(has_end, rows.time[partner], NEVER)
+        amount = np.where(has_end, value[partner], np.nan)
+        return _Courses(rows.subject, rows.time, end, value, amount)[is_start]
+
+    def _orders(self, record: Record, rows: Rows) -> tuple[Ints, Array]:
+        """A number that rows share if they may be a pair, and which rows are copies of another."""
+        frame = record.frame[rows.number].select(
+            "subject_id",
+            "time",
+            "code",
+            "numeric_value",
+            item=pl.col("code")
+            .cast(pl.String)
+            .str.replace(self.start, "")
+            .str.replace(self.end, ""),
+            link=record.column(self.link, rows) if self.link else pl.lit(None, pl.Int64),
+        )
+        order = frame.with_row_index().select(
+            pl.col("index").min().over("subject_id", "item", "link")
+        )
+        # Without an id, two equal rows may well be two bags.
+        is_repeat = ~pl.struct(pl.all()).is_first_distinct() & pl.col("link").is_not_null()
+        return order.to_series().to_numpy().astype(np.int64), frame.select(
+            is_repeat
+        ).to_series().to_numpy()
+
+
+def _pair(order: Ints, time: Ints, is_start: Array) -> Ints:
+    """For each start row, the index of its end row. Otherwise -1.
+
+    Rows nest as brackets do, so a missing row costs one infusion and shifts no later pair. At one
+    time, ends come first, as at a change of rate. What is left may then be an instant's infusion.
+    """
+    partner, left = np.full(len(order), -1), np.ones(len(order), bool)
+    for comes_second in (is_start, ~is_start):
+        row = np.lexsort((comes_second, time, order))
+        row = row[left[row]]
+        depth = np.cumsum(np.where(is_start[row], 1, -1)) + ~is_start[row]
+        by_depth = np.lexsort((depth, order[row]))
+        row, depth = row[by_depth], depth[by_depth]
+        opening, closing = row[:-1], row[1:]
+        alike = (order[opening] == order[closing]) & (depth[:-1] == depth[1:])
+        paired = alike & is_start[opening] & ~is_start[closing]
+        partner[opening[paired]] = closing[paired]
+        left[opening[paired]] = left[closing[paired]] = False
+    return partner
+
+
+def _encloses(order: Ints, time: Ints, partner: Ints) -> Array:
+    """For each pair, whether the next of its order starts before it ends."""
+    row = np.flatnonzero(partner >= 0)
+    row = row[np.lexsort((time[partner[row]], time[row], order[row]))]
+    return (order[row[1:]] == order[row[:-1]]) & (time[row[1:]] < time[partner[row[:-1]]])
+
+
+def _amounts(courses: _Courses, grid: Grid, audit: Audit) -> Array:
+    has_end, known = courses.end != NEVER, ~np.isnan(courses.amount)
+    audit.require(known, "no start row pairs with an end row that has an amount. Check `link`.")
+    audit.doubt(~has_end, "start row(s) with no end, left out")
+    audit.doubt(has_end & ~known, "infusion(s) with no amount, left out")
+    boluses, drips = courses[known & courses.is_bolus], courses[known & ~courses.is_bolus]
+    # One that takes any time flows after its start, as a drip does.
+    given = Times(boluses.subject, boluses.time + (boluses.end > boluses.time))
+    in_order = np.lexsort((given.time, given.subject))
+    at_once = total(grid, given[in_order], boluses.amount[in_order], audit)
+
+    span, point, low, high = grid.overlaps(drips.subject, drips.time, drips.end)
+    length = drips.end - drips.time
+    audit.note(
+        sum_at(span, high - low, len(drips)) < length,
+        "infusion(s) that run partly or wholly outside every episode",
+    )
+    return at_once + sum_at(point, drips.amount[span] * ((high - low) / length[span]), len(grid))
+
+
+def _peak_rates(courses: _Courses, grid: Grid, audit: Audit) -> Array:
+    open_from = Times(grid.subject, grid.start)[grid.is_open].first_time(courses.subject)
+    has_end, has_rate = courses.end != NEVER, ~courses.is_bolus
+    runs_on = ~has_end & (courses.time >= open_from)
+    audit.require(has_rate, "no start row has a rate. Use measure='amount'.")
+    audit.doubt(~has_rate, "bolus(es), left out as they have no rate")
+    audit.doubt(has_rate & ~has_end & ~runs_on, "start row(s) with no end, left out")
+    audit.doubt(has_rate & runs_on, "infusion(s) taken to be running when their record ends")
+    drips = courses[has_rate & (has_end | runs_on)]
+    span, point, low, high = grid.overlaps(drips.subject, drips.time, drips.end)
+    audit.note(np.bincount(span, minlength=len(drips)) == 0, "infusion(s) outside every episode")
+
+    # The total can only rise where a piece begins. It is summed afresh at each such moment, since a
+    # running total would leave rounding errors where the rate must be exactly zero.
+    moments = Times(point, low)[np.lexsort((low, point))]
+    first = moments.after(point, low - 1)
+    n_moments = moments.after(point, high - 1) - first
+    rates = sum_at(ranges(first, n_moments), np.repeat(drips.rate[span], n_moments), len(moments))
+    peaks = np.zeros(len(grid))
+    np.maximum.at(peaks, moments.subject, rates)
+    return peaks

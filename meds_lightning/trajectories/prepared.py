@@ -1,0 +1,160 @@
+"""A complete cache entry of trajectories, and the episodes read from it."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from meds_lightning.arguments import SECOND
+from meds_lightning.arrays import Array, offsets
+from meds_lightning.cache import Entry, read_frame
+from meds_lightning.loading.identity import Signature
+from meds_lightning.split_names import ALL
+from meds_lightning.store import Spans, Store
+from meds_lightning.trajectories.design import Design
+from meds_lightning.trajectories.episodes import OUTCOMES
+from meds_lightning.trajectories.fit import Fit
+from meds_lightning.trajectories.rewards import Reward, readmitted_within
+from meds_lightning.trajectories.trajectory import PatientTrajectory
+
+EPISODES = "episodes.arrow"
+_SOFA = "sofa"
+_EPISODES_PER_READ = 256
+
+
+def shard_name(number: int) -> str:
+    return f"{number:05}.safetensors"
+
+
+@dataclass(frozen=True)
+class Points:
+    """The mapped shards, and the fit that turns their values into states and actions."""
+
+    store: Store
+    fit: Fit
+
+    def read(self, points: Spans) -> tuple[Array, Array]:
+        """For runs of points, end to end: the raw states, and the action that led to each."""
+
+        def rows(name: str, width: int) -> Array:
+            flat = Spans(points.shard, points.start * width, points.length * width)
+            return self.store.read(name, flat.pieces()).reshape(-1, width)
+
+        design = self.fit.design
+        doses = rows("doses", len(design.actions))
+        return rows("states", len(design.columns)), self.fit.actions(doses)
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    entry: Entry
+    design: Design
+    source_hashes: dict[str, str]
+    split_identity: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        return self.entry.key
+
+    @property
+    def signature(self) -> Signature:
+        return self.fit.signature
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """The number of subjects in each split."""
+        return self.entry.result["splits"]
+
+    @cached_property
+    def fit(self) -> Fit:
+        return Fit(self.design, self.entry.result["scaling"], self.entry.result["edges"])
+
+    @cached_property
+    def points(self) -> Points:
+        paths = [self.entry.path / shard_name(n) for n in range(self.entry.result["n_shards"])]
+        return Points(Store(paths), self.fit)
+
+    def episodes(self, split: str) -> pl.DataFrame:
+        """A row for each episode, by subject and start."""
+        episodes = read_frame(self.entry.path / EPISODES)
+        return episodes if split == ALL else episodes.filter(pl.col("split") == split)
+
+    def trajectories(self, split: str, reward: Reward) -> Iterator[PatientTrajectory]:
+        """Each episode in memory of its own, in the order of `episodes`."""
+        provenance = self._provenance(split) | {"reward": reward._describe()}
+        for chunk in self.episodes(split).iter_slices(_EPISODES_PER_READ):
+            shard, first, n_steps = (
+                chunk[name].to_numpy() for name in ("shard", "first", "n_steps")
+            )
+            raw, actions = self.points.read(Spans(shard, first, n_steps + 1))
+            states = self.fit.states(raw)
+            if self.design.normalize:
+                states[np.isnan(states)] = 0  # The training mean.
+            bounds = offsets(n_steps + 1)
+            for row, low, high in zip(chunk.to_dicts(), bounds[:-1], bounds[1:], strict=True):
+                steps = np.arange(row["n_steps"])
+                trajectory = PatientTrajectory(
+                    timestamps=(row["start"] + steps * self.design.boundaries.step) / SECOND,
+                    states=states[low : high - 1],
+                    actions=actions[low + 1 : high],
+                    rewards=np.zeros(len(steps)),
+                    terminals=(steps == steps[-1]) & row["terminal"],
+                    final_state=states[high - 1],
+                    subject_id=row["subject_id"],
+                    admission_id=row["admission_id"],
+                    metadata=self._metadata(row, raw[low:high].copy()) | {"provenance": provenance},
+                )
+                trajectory.rewards = reward._checked(trajectory).copy()
+                yield trajectory
+
+    def report(self) -> str:
+        """A few lines that account for every episode, and for what was left out."""
+        result = self.entry.result
+        episodes = self.episodes(ALL).with_columns(pl.col("split").fill_null("in no split"))
+        splits = sorted(episodes.partition_by("split", as_dict=True).items())
+        return "\n".join(
+            [
+                f"Read {result['n_rows']:,} rows of {result['n_subjects']:,} subjects.",
+                *(f"  {line}" for line in [*result["doubts"], *result["notes"]]),
+                f"Kept {_sizes(episodes)}, in {self.entry.path}",
+                *(f"  {split}: {_sizes(own)}" for (split,), own in splits),
+            ]
+        )
+
+    def _metadata(self, row: dict[str, Any], raw: Array) -> dict[str, Any]:
+        names = list(self.design.columns)
+        sofa = raw[:, names.index(_SOFA)] if _SOFA in names else None
+        return {
+            **{name: row[name] for name in OUTCOMES},
+            "readmitted_within_30_days": readmitted_within(30, row),
+            "feature_names": names,
+            "action_names": list(self.design.actions),
+            "action_sizes": list(self.design.action_sizes),
+            "sofa_scores": None if sofa is None else sofa[:-1],
+            "final_sofa_score": None if sofa is None else float(sofa[-1]),
+            "raw_states": raw,
+        }
+
+    def _provenance(self, split: str) -> dict[str, Any]:
+        hashes = json.dumps(self.source_hashes, sort_keys=True).encode()
+        return {
+            "source_fingerprint": f"sha256:{hashlib.sha256(hashes).hexdigest()}",
+            "split": split,
+            "split_method": deepcopy(self.split_identity),
+            "settings": self.design.describe(),
+            "bins": deepcopy(self.fit.edges),
+            "scaling": deepcopy(self.fit.scaling),
+        }
+
+
+def _sizes(episodes: pl.DataFrame) -> str:
+    return (
+        f"{len(episodes):,} episodes ({episodes['died'].sum():,} deaths, "
+        f"{(~episodes['terminal']).sum():,} truncated) with {episodes['n_steps'].sum():,} steps"
+    )

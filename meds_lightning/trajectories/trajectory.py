@@ -1,0 +1,111 @@
+"""One episode, as NumPy arrays."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from meds_lightning.arrays import Array
+from meds_lightning.errors import SettingError
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PatientTrajectory:
+    """T steps of one episode. Action k is taken in state k, and reward k is what follows it.
+
+    Construction copies the arrays, and the top level of `metadata`.
+
+    Args:
+        timestamps: (T,), the time of each state in Unix seconds.
+        states: (T, D).
+        actions: (T, A), or (T,) for one column.
+        rewards: (T,).
+        terminals: (T,). True on the last step of a finished episode, and nowhere else.
+        final_state: (D,), the observation after the last action.
+        subject_id: Whose episode it is.
+        admission_id: Which of theirs.
+        metadata: What rewards and exports read, such as `died` and `action_sizes`.
+    """
+
+    timestamps: Array
+    states: Array
+    actions: Array
+    rewards: Array
+    terminals: Array
+    final_state: Array | None = None
+    subject_id: int | str | None = None
+    admission_id: int | str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        timestamps = np.asarray(self.timestamps)
+        if timestamps.dtype.kind == "M":
+            timestamps = (timestamps - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        self.timestamps = _array("timestamps", timestamps, ("T",))
+        if not (n := len(self.timestamps)):
+            raise SettingError("timestamps is empty: a trajectory needs at least one step.")
+        actions = np.asarray(self.actions)
+        self.actions = _array(
+            "actions", actions[:, None] if actions.ndim == 1 else actions, (n, "A")
+        )
+        self.states = _floats(_array("states", self.states, (n, "D")))
+        self.rewards = _floats(_array("rewards", self.rewards, (n,)))
+        self.terminals = _array("terminals", self.terminals, (n,)).astype(bool)
+        if self.terminals[:-1].any():
+            raise SettingError(
+                f"terminals is True at step {self.terminals.argmax()} of {n}, and only the last "
+                "step can be terminal. Make one trajectory for each episode."
+            )
+        if self.final_state is not None:
+            shape = self.states.shape[1:]
+            self.final_state = _floats(_array("final_state", self.final_state, shape))
+        self.metadata = dict(self.metadata)
+
+    @property
+    def n_steps(self) -> int:
+        return len(self.timestamps)
+
+    @property
+    def truncated(self) -> bool:
+        """Whether the episode was cut short, so that its last step is not terminal."""
+        return not self.terminals[-1]
+
+    def copy_with(self, **changes: Any) -> Self:
+        """A copy with these fields replaced."""
+        return replace(self, **changes)
+
+    def with_rewards(self, rewards: ArrayLike) -> Self:
+        """A copy with these rewards, of shape (T,)."""
+        return self._rewarded(rewards, "given as an array")
+
+    def __len__(self) -> int:
+        return self.n_steps
+
+    def __repr__(self) -> str:
+        return (
+            f"PatientTrajectory(subject_id={self.subject_id!r}, admission_id={self.admission_id!r}"
+            f", {self.n_steps} steps, {'truncated' if self.truncated else 'finished'})"
+        )
+
+    def _rewarded(self, rewards: ArrayLike, origin: object) -> Self:
+        """The provenance follows, or an export would name a reward that was replaced."""
+        copy = self.copy_with(rewards=rewards)
+        copy.metadata["provenance"] = {**(self.metadata.get("provenance") or {}), "reward": origin}
+        return copy
+
+
+def _array(name: str, value: ArrayLike, shape: tuple[int | str, ...]) -> Array:
+    """A numeric copy of `value`. A letter in `shape` stands for any size."""
+    array = np.array(value)
+    if array.dtype.kind not in "biuf":
+        raise SettingError(f"{name} holds values of type {array.dtype}: use numbers.")
+    sizes = zip(shape, array.shape, strict=True)
+    if array.ndim != len(shape) or any(isinstance(n, int) and n != found for n, found in sizes):
+        wanted = str(shape).replace("'", "")
+        raise SettingError(f"{name} has the shape {array.shape}, and must have {wanted}.")
+    return array
+
+
+def _floats(array: Array) -> Array:
+    return array if array.dtype.kind == "f" else array.astype(np.float64)
