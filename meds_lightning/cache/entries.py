@@ -1,27 +1,18 @@
-"""Entries: folders named after what went into them, complete once they hold a manifest.
-
-Correctness rests on deterministic builds and atomic renames, the manifest's last of all. The lock
-only saves work, since cluster file systems may not honour it.
-"""
+"""Entries: folders named after what went into them, complete once they hold a manifest."""
 
 import hashlib
 import json
 import re
-import shutil
-import warnings
-from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from meds_lightning.cache.files import write_atomically
-from meds_lightning.cache.fingerprints import Fingerprint, Memo
+from meds_lightning.cache.fingerprints import MEMO, Fingerprint, Memo, Stamp
 from meds_lightning.cache.workspace import Workspace
-from meds_lightning.errors import CacheError, DataError, SettingError
+from meds_lightning.errors import CacheError, Refusal
 
 FORMAT, VERSION = "meds_lightning.cache", 1
 MANIFEST = "manifest.json"
@@ -33,16 +24,37 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Entry:
-    """A complete entry. `result` is what its build returned."""
+    """A complete entry. `result` is what its build returned.
+
+    An entry that was rebuilt does not equal its former self, whose files may still be mapped.
+    """
 
     path: Path
     result: Json
-    is_new: bool = False
+    is_new: bool = field(default=False, compare=False)
     """Whether the call that returned it also built it."""
+    files: dict[str, Fingerprint] = field(default_factory=dict, repr=False)
 
     @property
     def key(self) -> str:
         return self.path.name
+
+    def file(self, name: str) -> Path:
+        """The path of one of its files, which is still what it was when the entry was opened."""
+        known = self.files[name]
+        with suppress(Refusal):
+            untouched = Stamp.of(known.path) == known.stamp
+            if untouched or Fingerprint.of(known.path).sha256 == known.sha256:
+                return known.path
+        raise CacheError(
+            f"The cache file {known.path} was removed or changed while it was in use. "
+            "Run again, or call setup(), to rebuild it."
+        )
+
+
+def hash_of(content: object) -> str:
+    """The order of a mapping counts: it may be that of columns, or of rules to try."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def read_json(path: Path) -> Json | None:
@@ -54,114 +66,40 @@ def read_json(path: Path) -> Json | None:
     return None
 
 
-def lock_of(entry: Path) -> FileLock:
-    """The operating system releases this lock when its holder dies."""
-    return FileLock(entry.with_name(f"{entry.name}.lock"))
+def read_manifest(path: Path) -> Json | None:
+    """An entry's manifest, if that is intact and its own, and all its files are there."""
+    manifest = read_json(path / MANIFEST)
+    if not manifest or manifest.pop("checksum", None) != hash_of(manifest):
+        return None
+    is_whole = all((path / name).is_file() for name in manifest["files"])
+    return manifest if manifest["key"] == path.name and is_whole else None
 
 
-def _hash(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+def open_entry(path: Path) -> Entry | None:
+    """The entry, if every file is as its manifest says."""
+    if not (manifest := read_manifest(path)):
+        return None
+    files = _fingerprint(path, list(manifest["files"]))
+    if {name: file.sha256 for name, file in files.items()} != manifest["files"]:
+        return None
+    return Entry(path, manifest["result"], files=files)
 
 
-class Cache:
-    """A folder of entries, which any number of processes may share."""
+def publish(workspace: Workspace, head: Json, result: Json) -> Entry:
+    """Make the workspace a complete entry, in one rename."""
+    path = workspace.root
+    names = {file.name for file in path.glob("[!.]*") if file.is_file()} - {MANIFEST, MEMO}
+    files = _fingerprint(path, sorted(names))
+    manifest = head | {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "files": {name: file.sha256 for name, file in files.items()},
+        "result": result,
+    }
+    manifest = json.loads(json.dumps(manifest))  # As every later reader will see it.
+    manifest["checksum"] = hash_of(manifest)
+    write_atomically(path / MANIFEST, json.dumps(manifest, indent=1).encode(), workspace.scratch)
+    return Entry(path, manifest["result"], is_new=True, files=files)
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._memo = Memo(root)
 
-    def fingerprint(self, paths: Iterable[Path]) -> list[Fingerprint]:
-        return self._memo.fingerprint(paths)
-
-    def entry(
-        self,
-        kind: str,
-        *,
-        settings: Json,
-        sources: Mapping[str, str],
-        origin: Path,
-        build: Callable[[Workspace], Json],
-    ) -> Entry:
-        """The entry for these inputs, built first if it is missing or damaged.
-
-        Args:
-            kind: Lower-case letters and underscores. It starts the entry's name.
-            settings: All that shapes the content besides the sources, with the kind's version.
-            sources: The SHA-256 of each source, under a name that survives moving the dataset.
-            origin: Where the sources are. It is shown to users and is no part of the key.
-            build: Fills the workspace, and returns what `Entry.result` will hold.
-        """
-        path = self.root / f"{kind}-{_hash([VERSION, settings, sources])[:24]}"
-        if entry := self._open(path):
-            return entry
-        head = {"format": FORMAT, "version": VERSION, "key": path.name, "origin": str(origin)}
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            with lock_of(path):
-                return self._open(path) or self._build(path, head | {"settings": settings}, build)
-        except OSError as error:
-            if entry := self._open(path):  # The lock failed us, and another builder finished first.
-                return entry
-            if error.errno is None:
-                raise
-            raise CacheError(
-                f"The cache in {self.root} cannot be built: {error}. Pass a cache_dir that is "
-                "writable and has room, or make room and run again: finished shards are kept."
-            ) from error
-
-    def _open(self, path: Path) -> Entry | None:
-        """The entry, if its manifest is its own and every file is as the manifest says."""
-        manifest = read_json(path / MANIFEST)
-        if not manifest or manifest.pop("checksum", None) != _hash(manifest):
-            return None
-        files = {path / name: sha256 for name, sha256 in manifest["files"].items()}
-        if manifest["key"] != path.name or not all(file.is_file() for file in files):
-            return None
-        if any(found.sha256 != files[found.path] for found in self.fingerprint(files)):
-            return None
-        shutil.rmtree(Workspace(path).scratch, ignore_errors=True)
-        return Entry(path, manifest["result"])
-
-    def _build(self, path: Path, head: Json, build: Callable[[Workspace], Json]) -> Entry:
-        workspace = self._begin(path, head)
-        try:
-            result = build(workspace)
-        except (DataError, SettingError):  # These inputs will never build: keep nothing of them.
-            shutil.rmtree(path, ignore_errors=True)
-            raise
-        files = self.fingerprint(sorted(file for file in path.iterdir() if file.is_file()))
-        manifest = head | {
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "files": {f.path.name: f.sha256 for f in files if f.path.name != MANIFEST},
-            "result": result,
-        }
-        manifest = json.loads(json.dumps(manifest))  # As every later reader will see it.
-        manifest["checksum"] = _hash(manifest)
-        write_atomically(
-            path / MANIFEST, json.dumps(manifest, indent=1).encode(), workspace.scratch
-        )
-        shutil.rmtree(workspace.scratch, ignore_errors=True)
-        return Entry(path, manifest["result"], is_new=True)
-
-    def _begin(self, path: Path, head: Json) -> Workspace:
-        """Continue an interrupted build of this entry, or else start from an empty folder."""
-        workspace = Workspace(path)
-        interrupted = workspace.scratch.is_dir() and not (path / MANIFEST).exists()
-        if path.exists() and not interrupted and any(path.iterdir()):
-            warnings.warn(f"The cache entry {path} is damaged: rebuilding it.", stacklevel=2)
-            shutil.rmtree(path)
-        workspace.scratch.mkdir(parents=True, exist_ok=True)
-        workspace.make(workspace.scratch / INTENT, lambda: json.dumps(head).encode())
-        self._clear_superseded(head)
-        return workspace
-
-    def _clear_superseded(self, head: Json) -> None:
-        """Remove interrupted builds of the same thing from bytes that have changed since."""
-        for intent in self.root.glob(f"*/scratch/{INTENT}"):
-            path, other = intent.parent.parent, read_json(intent) or {}
-            same = all(
-                _hash(other.get(name)) == _hash(head[name]) for name in ("origin", "settings")
-            )
-            if same and path.name != head["key"] and not (path / MANIFEST).exists():
-                with suppress(Timeout), lock_of(path).acquire(blocking=False):
-                    shutil.rmtree(path, ignore_errors=True)
+def _fingerprint(path: Path, names: list[str]) -> dict[str, Fingerprint]:
+    return {file.path.name: file for file in Memo(path).fingerprint(path / n for n in names)}

@@ -1,12 +1,14 @@
 """Where the tasks of a build run: a few threads, the user's executor, or a Dask cluster."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 
+import polars as pl
+
 from meds_lightning.arguments import import_extra
-from meds_lightning.errors import SettingError
+from meds_lightning.cache.workspace import workers_lost
+from meds_lightning.errors import CacheError, SettingError
 
 _THREADS = 4  # Each holds one shard in memory, and polars is parallel within a task already.
 
@@ -33,16 +35,19 @@ def open_executor(executor: Executor | str | None) -> Iterator[Executor]:
     if isinstance(executor, Executor):
         yield executor
     elif executor is None:
-        with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(_THREADS, pl.thread_pool_size())) as pool:
             yield pool
     else:
         distributed = import_extra("distributed", "dask")
         try:
             client = distributed.Client(executor, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise SettingError(
+            raise CacheError(  # Not a SettingError, which would discard the finished shards.
                 f"executor={executor!r}: no Dask scheduler answers there ({error}). "
                 "Start one, or leave executor out to prepare on this machine."
             ) from error
         with client:
-            yield client.get_executor(pure=False)
+            try:
+                yield client.get_executor(pure=False)
+            except distributed.KilledWorker as error:
+                raise workers_lost(error) from error

@@ -2,19 +2,22 @@
 
 import hashlib
 import json
+import os
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from meds_lightning.cache.files import write_atomically
 from meds_lightning.errors import DataError, MissingPathError
 
-MEMO = "meds_lightning.digests.json"
+_FORMAT, _VERSION = "meds_lightning.digests", 1
+MEMO = f"{_FORMAT}.json"
 _CLOCK_TICK = 0.02  # Seconds. File times advance in steps, so two writes in one step look alike.
+_COARSE_TICK = 2  # Where they are whole seconds, as on Lustre. That is too long to wait out.
 
 
 class Stamp(NamedTuple):
@@ -33,6 +36,12 @@ class Stamp(NamedTuple):
             raise MissingPathError(f"{path} does not exist. Restore it or fix the path.") from error
         return cls(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
 
+    def is_within(self, seconds: float) -> bool:
+        return abs(time.time() - self.ctime_ns / 1e9) < seconds
+
+    def could_hide_an_edit(self) -> bool:
+        return self.ctime_ns % 10**9 == 0 and self.is_within(_COARSE_TICK)
+
 
 @dataclass(frozen=True)
 class Fingerprint:
@@ -42,16 +51,15 @@ class Fingerprint:
 
     @classmethod
     def of(cls, path: Path) -> "Fingerprint":
+        """Stamped before it is read, so that a change in mid-read fails `check`."""
         stamp = Stamp.of(path)
-        if abs(time.time() - stamp.ctime_ns / 1e9) < _CLOCK_TICK:
+        if stamp.is_within(_CLOCK_TICK):
             time.sleep(_CLOCK_TICK)
         try:
             with path.open("rb") as file:
-                fingerprint = cls(path, stamp, hashlib.file_digest(file, "sha256").hexdigest())
+                return cls(path, stamp, hashlib.file_digest(file, "sha256").hexdigest())
         except OSError as error:
             raise DataError(f"{path} cannot be read ({error.strerror}). Check it.") from error
-        fingerprint.check()
-        return fingerprint
 
     def check(self) -> None:
         """Call this after reading the file, before keeping anything that was made from it."""
@@ -63,32 +71,54 @@ class Fingerprint:
 
 
 class Memo:
-    """The fingerprints that a cache folder remembers. Losing them costs time and nothing else."""
+    """The fingerprints that a folder remembers. Losing them costs time and nothing else.
+
+    Files go by their path from that folder, so that moving both together changes nothing.
+    """
 
     def __init__(self, root: Path) -> None:
-        self._path = root / MEMO
-        self._known: dict[str, list[Any]] = {}
+        self._root = root
+        self._known: dict[str, tuple[Stamp, str]] = {}
 
     def fingerprint(self, paths: Iterable[Path]) -> list[Fingerprint]:
-        stamps = {path: Stamp.of(path) for path in paths}
-        if self._outdated(stamps):
+        names = {path: os.path.relpath(path, self._root) for path in paths}
+        stamps = {path: Stamp.of(path) for path in names}
+        found = self._recall(names, stamps)
+        if len(found) < len(names):
             self._load()
-        if outdated := self._outdated(stamps):
+            found |= self._recall(names, stamps)
+        if outdated := [path for path in names if path not in found]:
+            settled = [path for path in outdated if not stamps[path].could_hide_an_edit()]
             with ThreadPoolExecutor(4) as pool:
-                for new in pool.map(Fingerprint.of, outdated):
-                    stamps[new.path] = new.stamp
-                    self._known[str(new.path)] = [*new.stamp, new.sha256]
+                found |= {new.path: new for new in pool.map(Fingerprint.of, outdated)}
+            self._known |= {names[path]: (stamps[path], found[path].sha256) for path in settled}
             self._save()
-        return [Fingerprint(p, stamp, self._known[str(p)][-1]) for p, stamp in stamps.items()]
+        return [found[path] for path in names]
 
-    def _outdated(self, stamps: dict[Path, Stamp]) -> list[Path]:
-        return [p for p, stamp in stamps.items() if self._known.get(str(p), [])[:-1] != [*stamp]]
+    def forget(self) -> None:
+        self._remove_temporaries()
+        (self._root / MEMO).unlink(missing_ok=True)
+
+    def _recall(self, names: dict[Path, str], stamps: dict[Path, Stamp]) -> dict[Path, Fingerprint]:
+        known = {path: self._known[name] for path, name in names.items() if name in self._known}
+        return {p: Fingerprint(p, *entry) for p, entry in known.items() if entry[0] == stamps[p]}
 
     def _load(self) -> None:
         with suppress(OSError, ValueError, KeyError, TypeError):
-            self._known |= json.loads(self._path.read_bytes())["files_v1"]
+            content = json.loads((self._root / MEMO).read_bytes())
+            if (content["format"], content["version"]) == (_FORMAT, _VERSION):
+                files = content["files"]
+                self._known |= {name: (Stamp(*stamp), sha256) for name, stamp, sha256 in files}
 
     def _save(self) -> None:
+        files = [(name, *entry) for name, entry in self._known.items()]
+        content = {"format": _FORMAT, "version": _VERSION, "files": files}
         with suppress(OSError):  # A complete cache may be read-only.
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path, json.dumps({"files_v1": self._known}).encode())
+            self._root.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._root / MEMO, json.dumps(content).encode())
+            self._remove_temporaries()
+
+    def _remove_temporaries(self) -> None:
+        """Those of processes that died while saving. One that lives only loses its save."""
+        for path in self._root.glob(f".{MEMO}.*.tmp"):
+            path.unlink(missing_ok=True)

@@ -6,9 +6,10 @@ The built-in form is the one that YAML uses: `{"class_path": ..., "init_args": {
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from datetime import date, timedelta
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -76,16 +77,12 @@ def plain(value: Any, paths: Callable[[Path], str] = str) -> Any:
             return sorted((plain(item, paths) for item in value), key=repr)
         case list() | tuple() | range():
             return [plain(item, paths) for item in value]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        arguments = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, Recipe):
-        arguments = vars(value)
-    else:
+    if not isinstance(value, Recipe) and not _is_dataclass(value):
         raise SettingError(
             f"A setting of type {type(value).__name__} cannot go into a cache key, so a change to "
             "it would go unnoticed. Use numbers, text, dates, paths, or collections of them."
         )
-    return {"class_path": class_path(type(value)), "init_args": plain(arguments, paths)}
+    return {"class_path": class_path(type(value)), "init_args": plain(_arguments(value), paths)}
 
 
 def identify(recipe: Recipe, sha256: Callable[[Path], str]) -> dict[str, Any]:
@@ -94,4 +91,29 @@ def identify(recipe: Recipe, sha256: Callable[[Path], str]) -> dict[str, Any]:
     def content(path: Path) -> str:
         return str(path) if path.is_dir() else f"sha256:{sha256(path.absolute())}"
 
-    return {**plain(recipe, content), "version": plain(recipe.version)}
+    identity = {**plain(recipe, content), "version": plain(recipe.version)}
+    inner = [plain(each.version) for each in _recipes_in(_arguments(recipe))]
+    return identity | ({"inner_versions": inner} if inner else {})
+
+
+def _is_dataclass(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def _arguments(value: Any) -> dict[str, Any]:
+    """A dataclass's fields, and all the attributes of a class that is not one itself."""
+    fields = dataclasses.fields(value) if _is_dataclass(value) else ()
+    arguments = {field.name: getattr(value, field.name) for field in fields}
+    if "__dataclass_fields__" in vars(type(value)):
+        return arguments
+    derived = (n for n in vars(value) if isinstance(getattr(type(value), n, 0), cached_property))
+    return arguments | {name: vars(value)[name] for name in sorted(vars(value).keys() - derived)}
+
+
+def _recipes_in(value: Any) -> Iterator[Recipe]:
+    if isinstance(value, Recipe):
+        yield value
+        yield from _recipes_in(_arguments(value))
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _recipes_in(item)

@@ -1,13 +1,15 @@
 """An entry under construction: the files it still lacks, and the tasks that make them."""
 
+import zlib
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, as_completed, wait
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, as_completed, wait
 from dataclasses import dataclass
 from pathlib import Path
 
 from tqdm.auto import tqdm
 
 from meds_lightning.cache.files import write_atomically
+from meds_lightning.errors import CacheError
 
 Task = Callable[[], bytes]
 """Returns the content of one file. It must be deterministic and, to leave the process, pickle."""
@@ -17,7 +19,8 @@ Task = Callable[[], bytes]
 class Workspace:
     """Files in `root` become the entry. Those in `scratch` last until it is published.
 
-    A file that exists is whole, so an interrupted build continues with the files that do not.
+    Each file has a receipt for its content. An interrupted build continues with the files that are
+    missing or do not match theirs, as after a copy of the cache that was cut short.
     """
 
     root: Path
@@ -28,20 +31,37 @@ class Workspace:
 
     def make(self, path: Path, task: Task) -> None:
         """Write `path` here and now, unless an earlier attempt did."""
-        if not path.exists():
-            write_atomically(path, task(), self.scratch)
+        if not self._has(path):
+            content = task()
+            self._receipt(path, content).touch()
+            write_atomically(path, content, self.scratch)
 
     def make_all(self, tasks: Mapping[Path, Task], executor: Executor, description: str) -> None:
         """Make each file on the executor. Workers write their own, so no content travels back."""
-        futures = [
-            executor.submit(self.make, *item) for item in tasks.items() if not item[0].exists()
-        ]
-        done = len(tasks) - len(futures)
+        missing = [item for item in tasks.items() if not self._has(item[0])]
+        done, futures = len(tasks) - len(missing), []
         try:
-            with tqdm(desc=description, total=len(tasks), initial=done, leave=False) as progress:
-                for future in as_completed(futures):
-                    future.result()
-                    progress.update()
+            futures += (executor.submit(self.make, *item) for item in missing)
+            finished = as_completed(futures)
+            for future in tqdm(
+                finished, description, len(tasks), False, initial=done, disable=None
+            ):
+                future.result()
+        except (BrokenExecutor, CancelledError) as error:
+            raise workers_lost(error) from error
         finally:
             # No task may still be writing when the caller cleans up after a failure.
             wait([future for future in futures if not future.cancel()])
+
+    def _has(self, path: Path) -> bool:
+        return path.exists() and self._receipt(path, path.read_bytes()).exists()
+
+    def _receipt(self, path: Path, content: bytes) -> Path:
+        return self.scratch / f".{path.name}.{len(content)}-{zlib.crc32(content):08x}.made"
+
+
+def workers_lost(error: BaseException) -> CacheError:
+    return CacheError(
+        f"The executor lost its workers ({type(error).__name__}: {error}). If they ran out of "
+        "memory, use fewer or give them more. Then run again: finished shards are kept."
+    )

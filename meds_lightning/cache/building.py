@@ -1,0 +1,133 @@
+"""Finding an entry, or building it once.
+
+Correctness rests on deterministic builds and atomic renames, the manifest's last of all. The lock
+only saves work, since cluster file systems may not honour it.
+"""
+
+import json
+import shutil
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from meds_lightning.cache import entries, locks
+from meds_lightning.cache.entries import INTENT, MANIFEST, Entry, Json, hash_of
+from meds_lightning.cache.fingerprints import Fingerprint, Memo
+from meds_lightning.cache.inventory import Holding, erase
+from meds_lightning.cache.workspace import Workspace
+from meds_lightning.errors import CacheError, DataError, SettingError
+
+
+class Cache:
+    """A folder of entries, which any number of processes may share."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._memo = Memo(root)
+
+    def fingerprint(self, paths: Iterable[Path]) -> list[Fingerprint]:
+        return self._memo.fingerprint(paths)
+
+    def find(self, kind: str, *, settings: Json, sources: Mapping[str, str]) -> Entry | None:
+        """The entry for these inputs, if it is complete and intact. This builds nothing."""
+        return _open(self._path(kind, settings, sources))
+
+    def entry(
+        self,
+        kind: str,
+        *,
+        settings: Json,
+        sources: Mapping[str, str],
+        origin: Path,
+        build: Callable[[Workspace], Json],
+    ) -> Entry:
+        """The entry for these inputs, built first if it is missing or damaged.
+
+        Args:
+            kind: Lower-case letters and underscores. It starts the entry's name.
+            settings: All that shapes the content besides the sources, with the kind's version.
+            sources: The SHA-256 of each source, under a name that survives moving the dataset.
+            origin: Where the sources are. It is shown to users and is no part of the key.
+            build: Fills the workspace, and returns what `Entry.result` will hold.
+        """
+        path = self._path(kind, settings, sources)
+        if entry := _open(path):
+            return entry
+        head = {"format": entries.FORMAT, "version": entries.VERSION, "key": path.name}
+        head |= {"origin": str(origin), "settings": settings}
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            with locks.locked(path, wait=True):
+                return _open(path) or self._build(path, head, build)
+        except OSError as error:
+            if entry := _open(path):  # The lock failed us, and another builder finished first.
+                return entry
+            if not self._concerns(error):
+                raise
+            raise CacheError(
+                f"The cache in {self.root} cannot be built: {error}. Pass a cache_dir that is "
+                "writable and has room, or make room and run again: finished shards are kept."
+            ) from error
+
+    def _path(self, kind: str, settings: Json, sources: Mapping[str, str]) -> Path:
+        key = hash_of([entries.VERSION, settings, sorted(sources.items())])
+        return self.root / f"{kind}-{key[:24]}"
+
+    def _concerns(self, error: OSError) -> bool:
+        """Whether the system refused a write to the cache, and not, say, a transform's own file."""
+        path = Path(str(error.filename or self.root))
+        is_related = path.is_relative_to(self.root) or self.root.is_relative_to(path)
+        return error.errno is not None and is_related
+
+    def _build(self, path: Path, head: Json, build: Callable[[Workspace], Json]) -> Entry:
+        self._clear_superseded(head)
+        workspace = _begin(path, head)
+        try:
+            result = build(workspace)
+        except (DataError, SettingError):  # These inputs will never build: keep nothing of them.
+            with suppress(OSError):
+                erase(path)
+            raise
+        entry = entries.publish(workspace, head, result)
+        _tidy(path)
+        return entry
+
+    def _clear_superseded(self, head: Json) -> None:
+        """Remove interrupted builds of the same thing from bytes that have changed since."""
+        for lock in self.root.glob(f"*{locks.SUFFIX}"):  # Complete entries have none.
+            other = Holding.at(lock.with_suffix(""))
+            if other and other.state == "unfinished" and other.path.name != head["key"]:
+                same_settings = hash_of(other.settings) == hash_of(head["settings"])
+                if same_settings and other.origin == head["origin"]:
+                    with suppress(CacheError):
+                        other.remove()
+
+
+def _open(path: Path) -> Entry | None:
+    if entry := entries.open_entry(path):
+        _tidy(path)  # Its builder may have died between publishing and tidying.
+    return entry
+
+
+def _tidy(path: Path) -> None:
+    shutil.rmtree(Workspace(path).scratch, ignore_errors=True)
+    locks.discard_lock(path)
+
+
+def _begin(path: Path, head: Json) -> Workspace:
+    """Continue an interrupted build of this entry, or else start from an empty folder."""
+    workspace = Workspace(path)
+    found = set(path.glob("*"))
+    if found and (path / MANIFEST in found or workspace.scratch not in found):
+        try:
+            shutil.rmtree(path)
+        except OSError as error:
+            raise CacheError(
+                f"The cache entry {path} is damaged, and cannot be replaced ({error.strerror}). "
+                "Pass a cache_dir that is writable, or have its owner prepare it again."
+            ) from error
+        warnings.warn(f"The cache entry {path} is damaged: rebuilding it.", stacklevel=2)
+    workspace.scratch.mkdir(parents=True, exist_ok=True)
+    workspace.make(workspace.scratch / INTENT, lambda: json.dumps(head).encode())
+    return workspace

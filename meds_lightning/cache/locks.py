@@ -1,0 +1,41 @@
+"""The lock beside an entry. The operating system releases it when its holder dies."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+SUFFIX = ".lock"
+
+
+def lock_path(entry: Path) -> Path:
+    return entry.with_suffix(SUFFIX)
+
+
+@contextmanager
+def locked(entry: Path, wait: bool) -> Iterator[None]:
+    """Hold the entry's lock. Unless `wait`, raise `Timeout` if another process has it.
+
+    The lock only saves work, so where the file system has none to give, the work goes on.
+    """
+    lock = FileLock(lock_path(entry), mode=0o666)  # Other users of the cache must open it too.
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lock.acquire(blocking=False))
+        except Timeout:
+            if not wait:
+                raise
+            print(f"Waiting for another process to build {entry}.", file=sys.stderr)
+            with suppress(OSError):
+                stack.enter_context(lock.acquire())
+        except (OSError, NotImplementedError):
+            pass
+        yield
+
+
+def discard_lock(entry: Path) -> None:
+    """For an entry that is complete or gone. Anyone who waits takes a new lock, and sees that."""
+    with suppress(OSError):
+        lock_path(entry).unlink()
