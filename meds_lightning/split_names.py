@@ -14,11 +14,15 @@ ALL = "all"
 
 _ALIASES = {
     "training": TRAIN,
+    "tune": TUNING,
     "val": TUNING,
     "valid": TUNING,
     "validation": TUNING,
     "test": HELD_OUT,
+    "testing": HELD_OUT,
+    "holdout": HELD_OUT,
     "heldout": HELD_OUT,
+    "held out": HELD_OUT,
     "held-out": HELD_OUT,
 }
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from meds_lightning.arrays import Array
 from meds_lightning.batches.gather import Gather
 from meds_lightning.errors import SettingError
 
@@ -9,20 +10,34 @@ MAX_BATCH_BYTES = 8 << 30
 
 
 def check_batch_size(gather: Gather, batch_size: int) -> None:
-    """A `SEM` batch is as deep as its largest event, so one enormous event blows all of it up."""
+    """Each axis of a batch is as long as its longest run, so one subject can blow all of it up."""
     layout, records, samples = gather.layout, gather.records, gather.samples
-    if layout.batch_mode != "SEM" or not len(samples):
+    if not len(samples):
         return
-    sizes = records.widest_event[samples.record]
-    if layout.static_inclusion_mode == "prepend":
-        sizes = np.maximum(sizes, records.n_static[samples.record])
-    events = layout.width(np.minimum(samples.length, samples.room))
-    cell = 14 if layout.include_numeric_value else 9
-    n_bytes = min(batch_size, len(samples)) * events * layout.width(sizes) * cell
-    if n_bytes > MAX_BATCH_BYTES:
-        raise SettingError(
-            f"Subject {records.subject_id[samples.record[sizes.argmax()]]} has an event of "
-            f"{sizes.max():,} measurements, so a SEM batch could take {n_bytes / 2**30:,.0f} GiB; "
-            f"the limit is {MAX_BATCH_BYTES >> 30} GiB. Use batch_mode='SM', lower batch_size or "
-            "max_seq_len, or thin such events out with a transform."
+
+    def check(sizes: Array, bytes_each: int, what: str, remedy: str) -> None:
+        n_bytes = min(batch_size, len(samples)) * layout.width(sizes) * bytes_each
+        if n_bytes > MAX_BATCH_BYTES:
+            raise SettingError(
+                f"Subject {records.subject_id[samples.record[sizes.argmax()]]} has {what} of "
+                f"{sizes.max():,} measurements, so a {layout.batch_mode} batch could take "
+                f"{n_bytes / 2**30:,.0f} GiB; the limit is {MAX_BATCH_BYTES >> 30} GiB. {remedy}"
+            )
+
+    cell = 14 if layout.include_numeric_value else 9  # A code, a value, and a mask for each.
+    windows, statics = np.minimum(samples.length, samples.room), records.n_static[samples.record]
+    if layout.static_inclusion_mode == "include":
+        remedy = "Give such rows a time, lower batch_size, or use static_inclusion_mode='omit'."
+        check(statics, 13, "statics", remedy)
+    if layout.batch_mode == "SEM":
+        events = records.widest_event[samples.record]
+        if layout.static_inclusion_mode == "prepend":
+            events = np.maximum(events, statics)
+        remedy = (
+            "Use batch_mode='SM', lower batch_size or max_seq_len, or thin such events out with a "
+            "transform."
         )
+        check(events, layout.width(windows) * cell, "an event", remedy)
+    else:
+        times = 4 * layout.include_time_delta + 8 * layout.include_time
+        check(windows, cell + times, "a window", "Lower batch_size or max_seq_len.")

@@ -22,6 +22,9 @@ from meds_lightning.source import Layout, Part, Shard, find_layout, read_split_f
 from meds_lightning.split_names import TRAIN
 from meds_lightning.splits import PatientSplit, PredefinedSplit, Split, assign_checked
 
+MAX_SUBJECT_ROWS = 1_000_000_000  # Positions within a shard are 32-bit.
+MAX_SHARDS = 50_000  # Each is mapped, and Linux allows a process 65,530 maps.
+
 
 def default_cache_dir(data_dir: Path) -> Path:
     """With the data, where it is protected."""
@@ -43,6 +46,11 @@ class Source:
     def find(cls, data_dir: Path, split: Split | None, cache: Cache, may_invent: bool) -> "Source":
         """`may_invent` allows a random split where none is given or found."""
         layout = find_layout(data_dir)
+        if len(layout.shards) > MAX_SHARDS:
+            raise DataError(
+                f"{data_dir} has {len(layout.shards):,} shards, and the limit is {MAX_SHARDS:,}. "
+                "Write the subjects to fewer, larger files."
+            )
         if split is None:
             split = PredefinedSplit()
             if may_invent and not (layout.split_file or layout.folder_splits()):
@@ -70,6 +78,14 @@ class Source:
     @property
     def shards(self) -> dict[str, Shard]:
         return {name: Shard(self.files[name]) for name in self.layout.shards}
+
+    def count_absent(self, subject_ids: pl.Series) -> int:
+        """How many subjects the split file lists besides these: the trace of a missing shard."""
+        own = self.split.path if isinstance(self.split, PredefinedSplit) else None
+        if not (path := own or self.layout.split_file):
+            return 0
+        listed = read_split_file(Path(path))["subject_id"]
+        return len(listed.filter(~listed.is_in(subject_ids.implode())))
 
 
 @dataclass(frozen=True)
@@ -165,7 +181,13 @@ def _check(found: pl.DataFrame, source: Source) -> None:
     if len(twice := found.filter(pl.col("subject_id").is_duplicated()).sort("subject_id", "shard")):
         raise DataError(
             f"Subject {twice['subject_id'][0]} is in two shards, {paths[twice['shard'][0]]} and "
-            f"{paths[twice['shard'][1]]}. Keep each subject in one file, and remove any copies."
+            f"{paths[twice['shard'][1]]}. Keep each subject in one file, and move any copies or "
+            "other tables away."
+        )
+    if len(huge := found.filter(pl.col("n_rows") > MAX_SUBJECT_ROWS)):
+        raise DataError(
+            f"Subject {huge['subject_id'][0]} has {huge['n_rows'][0]:,} rows in "
+            f"{paths[huge['shard'][0]]}, and the limit is {MAX_SUBJECT_ROWS:,}. Thin them out."
         )
     if len(kinds := found.drop_nulls("zoned").unique("zoned", keep="first").sort("zoned")) > 1:
         raise DataError(

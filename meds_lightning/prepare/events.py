@@ -1,6 +1,7 @@
 """The cache entry of a MEDS dataset: what goes into it, how it is built, and what comes out."""
 
 import hashlib
+import json
 from collections import Counter
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ _FIT, _SUBJECTS = "fit.zip", "subjects.arrow"
 
 @dataclass(frozen=True)
 class Events:
-    """A complete entry. Its files are read when they are first needed."""
+    """A complete entry. Its files are checked and read when they are first needed."""
 
     entry: Entry
     codes_file: Path | None
@@ -37,7 +38,7 @@ class Events:
 
     @cached_property
     def saved_fit(self) -> bytes:
-        return (self.entry.path / _FIT).read_bytes()
+        return self.entry.file(_FIT).read_bytes()
 
     @cached_property
     def fit(self) -> Fit:
@@ -51,13 +52,11 @@ class Events:
     @cached_property
     def subjects(self) -> pl.DataFrame:
         """By ascending id: each subject's split, birth and place in the store."""
-        return read_frame(self.entry.path / _SUBJECTS)
+        return read_frame(self.entry.file(_SUBJECTS))
 
     @cached_property
     def store(self) -> Store:
-        return Store(
-            [self.entry.path / shard_name(n) for n in range(self.entry.result["n_shards"])]
-        )
+        return Store([self.entry.file(shard_name(n)) for n in range(self.entry.result["n_shards"])])
 
     @property
     def splits(self) -> dict[str, int]:
@@ -188,14 +187,21 @@ class _Build:
         index = pl.concat([index.with_columns(shard=n) for n, index in enumerate(indexes)])
         subjects = cohort.subjects.join(index, on="subject_id", maintain_order="left")
         self.workspace.make(root / _SUBJECTS, partial(frame_bytes, subjects))
-        non_finite = {"values masked, as they are not finite": subjects["n_non_finite"].sum()}
+        noticed = {
+            "values masked, as they are not finite": subjects["n_non_finite"].sum(),
+            "times rounded down to the microsecond": subjects["n_rounded"].sum(),
+            "subjects of the split file have no rows": self.source.count_absent(
+                subjects["subject_id"]
+            ),
+        }
+        self._check_transforms(fit_settings)
         return {
             "n_shards": len(tasks),
             "n_subjects": len(subjects),
             "n_rows": subjects["n_rows"].sum(),
             "n_stored": (subjects["n_static"] + subjects["n_measurements"]).sum(),
             "splits": cohort.split_sizes(),
-            "tally": dict(sorted(sum(map(Counter, [*tallies, non_finite]), Counter()).items())),
+            "tally": dict(sorted(sum(map(Counter, [*tallies, noticed]), Counter()).items())),
             "zoned": cohort.zoned,
             "digests": cohort.digests(),
         }
@@ -207,6 +213,14 @@ class _Build:
         summaries, table = fitter.fit(self.transforms, settings["normalization"], drops_unknown)
         split = {**self.source.split_identity, "n_subjects": cohort.split_sizes()}
         return Fit(settings, {"split": split, **cohort.digests()}, summaries, table).to_bytes()
+
+    def _check_transforms(self, settings: dict[str, Any]) -> None:
+        then, now = settings["transforms"], identify_all(self.transforms)
+        if json.dumps(then, sort_keys=True) != json.dumps(now, sort_keys=True):
+            raise DataError(
+                f"A field of {list(self.transforms)}, or a file that one names, changed during "
+                "the preparation. Run again, and keep no state in a transform."
+            )
 
     def _check_columns(self) -> None:
         for column in extra_columns(self.transforms):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, cast
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -37,14 +38,20 @@ def require(path: Path, names: list[str], *required: str) -> None:
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns of a table read from `path`. Only a CSV file may hold numbers as text."""
+    """The columns of a table read from `path`. Only a CSV file may hold values as text."""
 
     path: Path
     table: pa.Table
 
     def subject_ids(self) -> pl.Series:
         name = id_column(self.table.column_names)
-        return self.complete(self.integers(name)).alias("subject_id")
+        if not self._is_csv and (text := self._decoded(name)).dtype == pl.String:
+            ids = self._parsed(text, pl.Int64, "64-bit integers, the same in every file")
+            if len(odd := text.filter(ids.cast(pl.String) != text)):  # "007" may not be subject 7.
+                self._refuse(name, f"text such as {odd[0]!r}", "64-bit integers")
+        else:
+            ids = self.integers(name)
+        return self.complete(ids).alias("subject_id")
 
     def integers(self, name: str) -> pl.Series:
         values = self._decoded(name)
@@ -109,6 +116,12 @@ class Columns:
         if isinstance(values.dtype, pl.Datetime):
             return values.dt.cast_time_unit("us").to_physical().cast(TIME)
         return values.cast(TIME)
+
+    def is_rounded(self, name: str) -> Array:
+        """For each row of a parquet file, whether `times` drops a part of a microsecond."""
+        if getattr(self.table[name].type, "unit", None) != "ns":
+            return np.zeros(len(self.table), bool)
+        return self.anything(name).to_physical().fill_null(0).to_numpy() % 1_000 != 0
 
     def is_zoned(self, name: str) -> bool | None:
         """Whether a column's times have a zone, or None if it holds no time."""

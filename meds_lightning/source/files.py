@@ -1,7 +1,7 @@
 """Finding and opening the user's files. A path is never a pattern."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 
 from meds_lightning.errors import DataError, MissingPathError
 
-PARQUET = (".parquet", ".pq", ".parq")
+PARQUET = (".parquet", ".pq", ".parq", ".parquet.gzip", ".parquet.snappy")
 CSV = (".csv",)
 
 
-def find_files(root: Path, suffixes: Collection[str], argument: str) -> list[Path]:
+def find_files(root: Path, suffixes: tuple[str, ...], argument: str) -> list[Path]:
     """`root` if it is a file, or else the visible files below it, by sorted path."""
     if not root.exists():
         raise MissingPathError(f"{argument} is {root}, which does not exist. Check the path.")
@@ -35,9 +35,11 @@ def find_files(root: Path, suffixes: Collection[str], argument: str) -> list[Pat
         # Writers keep unfinished output in folders such as `_temporary`.
         folders[:] = sorted(name for name in folders if not name.startswith((".", "_")))
         paths = [Path(folder, name) for name in names if not name.startswith(".")]
-        if broken := [path for path in paths if not path.exists()]:
+        wanted = [path for path in paths if path.name.lower().endswith(suffixes)]
+        maybe_folders = [path for path in paths if not path.suffix]
+        if broken := [path for path in wanted + maybe_folders if not path.exists()]:
             raise MissingPathError(f"{broken[0]} is a link to nothing. Restore it or remove it.")
-        found += [path for path in paths if path.suffix.lower() in suffixes]
+        found += wanted
     return sorted(found)
 
 
@@ -55,6 +57,8 @@ def open_parquet(path: Path, dictionaries: list[str] | None = None) -> Iterator[
             )
     except FileNotFoundError as error:
         raise MissingPathError(f"{path} does not exist. Check the path.") from error
+    except PermissionError as error:
+        raise DataError(f"{path} cannot be read (permission denied). Ask its owner.") from error
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         raise DataError(
             f"{path} is not a readable parquet file ({error}). "
@@ -68,13 +72,15 @@ def read_table(path: Path) -> pa.Table:
         with open_parquet(path) as file:
             return file.read()
     try:
-        frame = pl.read_csv(path.read_bytes(), infer_schema=False)
-        cells = (pl.col(pl.String).str.strip_chars().replace("", None),)
-        frame = frame.with_columns(cells).rename(lambda name: name.strip().lower())
+        # The header is read as a row, since polars would rename a repeated column and read on.
+        frame = pl.read_csv(path.read_bytes().lstrip(), has_header=False, infer_schema=False)
     except pl.exceptions.PolarsError as error:
         raise DataError(
             f"{path} is not a readable CSV file ({str(error).splitlines()[0]}). "
             "Save it as UTF-8, with commas between the columns and their names in the first line."
         ) from error
-    filled = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
-    return filled.to_arrow(compat_level=pl.CompatLevel.oldest())
+    cells = frame.select(pl.all().str.strip_chars().replace("", None))
+    filled = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
+    names = [(column.first() or "") for column in filled.head(1).iter_columns()]
+    table = filled.slice(1).to_arrow(compat_level=pl.CompatLevel.oldest())
+    return table.rename_columns([str(name).lower() for name in names])

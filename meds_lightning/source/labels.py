@@ -9,6 +9,7 @@ import polars as pl
 from meds_lightning.errors import DataError
 from meds_lightning.source.columns import Columns, id_column, require
 from meds_lightning.source.files import CSV, PARQUET, find_files, read_table
+from meds_lightning.source.mixed_tasks import check_one_task
 
 _READERS = {
     "boolean_value": Columns.booleans,
@@ -17,6 +18,7 @@ _READERS = {
     "categorical_value": Columns.text,
 }
 VALUE_COLUMNS = tuple(_READERS)
+_MISNAMED = ("label", "labels", "value", "target", "outcome", "y", "numeric_value", *VALUE_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ def read_labels(files: Sequence[Path]) -> Labels:
                 f"Of {first} and {path}, one has times with a zone and the other without. "
                 "Write both the same way."
             )
+    check_one_task({path: task.frame for path, task in tasks.items()})
     return Labels(pl.concat([task.frame for task in tasks.values()], rechunk=True), model.zoned)
 
 
@@ -71,6 +74,11 @@ def _read_file(path: Path) -> Labels | None:
     columns, names = Columns(path, table), table.column_names
     if not len(table) and path.suffix.lower() not in CSV:
         return None
+    if "split" in names and "prediction_time" not in names:
+        raise DataError(
+            f"{path} is a split file, not labels. Move it out of task_labels_dir. To use it, pass "
+            "split=PredefinedSplit(path=...)."
+        )
     present = [name for name in VALUE_COLUMNS if name in names]
     require(path, names, id_column(names), "prediction_time", *present)
     if not len(table):
@@ -81,6 +89,12 @@ def _read_file(path: Path) -> Labels | None:
         raise DataError(
             f"{path} has values in {' and '.join(v.name for v in values)}. "
             "A task has one kind of label: write a file for each."
+        )
+    misnamed = [n for n in names if n.strip().lower() in _MISNAMED and n not in VALUE_COLUMNS]
+    if misnamed and not values:
+        raise DataError(
+            f"{path} has a column {misnamed[0]!r} but no values in {', '.join(VALUE_COLUMNS)}, so "
+            "its labels would be lost. Rename it to one of those, or remove it."
         )
     if values and values[0].dtype.is_float() and not values[0].is_finite().all():
         raise DataError(f"{path} has a float_value that is NaN or infinite. Remove those rows.")

@@ -1,5 +1,6 @@
 """Which files of a dataset are its shards, and which are its metadata."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from meds_lightning.split_names import is_standard, standardize
 _DATA: str = meds.data_subdirectory
 _METADATA = Path(meds.subject_splits_filepath).parent.name
 _SPLIT_FILES = ("subject_splits", "patient_splits")
+_LABEL_FOLDERS = {"labels", "tasks", "task_labels"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Layout:
     def folder_splits(self) -> dict[str, str]:
         """The split that each shard's path names, for the shards whose path names one."""
         places = {
-            name: [part.removeprefix("split=") for part in Path(name).with_suffix("").parts]
+            name: [part.removeprefix("split=") for part in _without_suffixes(name).parts]
             for name in self.shards
         }
         found = {name: next(filter(is_standard, parts), None) for name, parts in places.items()}
@@ -53,9 +55,19 @@ def find_layout(data_dir: Path) -> Layout:
         )
     # Whoever points at `data/`, or at a file in it, still means that dataset's splits.
     roots = [folder.parent, folder] if folder.name == _DATA else [folder]
-    places = [place for root in roots for place in (root / _METADATA, root)]
-    split_files = [f"{stem}{suffix}" for stem in _SPLIT_FILES for suffix in (*PARQUET, *CSV)]
-    return Layout(shards, _first(places, split_files), _first(places, ["codes.parquet"]))
+    split_file = find_split_file(*roots)
+    below = [path for path in files if path.stem in _SPLIT_FILES and path.parent.name == _METADATA]
+    if below and not split_file:
+        raise DataError(
+            f"{data_dir} is above the dataset {below[0].parent.parent}, whose split file would be "
+            "ignored. Point data_dir at that dataset."
+        )
+    return Layout(shards, split_file, _first(roots, ["codes.parquet"]))
+
+
+def find_split_file(*roots: Path) -> Path | None:
+    """The split file, parquet or CSV, in a root's `metadata/` or in the root itself."""
+    return _first(roots, [stem + suffix for stem in _SPLIT_FILES for suffix in (*PARQUET, *CSV)])
 
 
 def _is_shard(path: Path, relative: Path) -> bool:
@@ -64,13 +76,21 @@ def _is_shard(path: Path, relative: Path) -> bool:
         return False
     with open_parquet(path) as file:
         names = set(file.schema_arrow.names)
-    is_labels = "prediction_time" in names and "time" not in names
+    # Some label files keep the time and the code of the event that they were made from.
+    is_set_apart = bool(_LABEL_FOLDERS & set(_without_suffixes(relative).parts))
+    is_labels = "prediction_time" in names and ("code" not in names or is_set_apart)
     is_splits = "split" in names and not names & {"time", "code"}
     is_codes = path.stem == "codes" and not names & set(ID_NAMES)
     return not (is_labels or is_splits or is_codes)
 
 
-def _first(folders: list[Path], names: list[str]) -> Path | None:
+def _without_suffixes(name: str | Path) -> Path:
+    path = Path(name)
+    return path.parent / path.name.partition(".")[0]
+
+
+def _first(roots: Sequence[Path], names: list[str]) -> Path | None:
+    folders = (folder for root in roots for folder in (root / _METADATA, root))
     paths = (folder / name for folder in folders for name in names)
     # A link to nothing counts, so that it is reported, not replaced by an invented split.
     return next((path for path in paths if path.exists() or path.is_symlink()), None)

@@ -17,7 +17,7 @@ from meds_lightning.source.rows import ROW_SCHEMA, finite_values, in_order
 
 PART_ROWS = 2_000_000
 _CHUNK_ROWS = 500_000
-_MISNAMED_VALUES = ("value", "numerical_value")
+_MISNAMED_VALUES = ("value", "numerical_value", "numeric_value", "numeric_values", "valuenum")
 
 _SURVEY_SCHEMA = {
     "subject_id": pl.Int64(),
@@ -25,8 +25,10 @@ _SURVEY_SCHEMA = {
     "last_row": pl.Int64(),
     "n_rows": pl.Int64(),
     "n_non_finite": pl.Int64(),
+    "n_rounded": pl.Int64(),
     "first_time": TIME,
     "birth": TIME,
+    "death": TIME,
     "zoned": pl.Boolean(),
 }
 
@@ -50,9 +52,8 @@ class Shard:
         for start, columns in self._chunks():
             runs = _survey_runs(columns, start)
             pieces.append(runs.with_columns(zoned=pl.lit(columns.is_zoned("time"), pl.Boolean)))
-            if sum(map(len, pieces[1:])) > max(
-                len(pieces[0]), _CHUNK_ROWS
-            ):  # Interleaved subjects.
+            # Interleaved subjects make nearly as many runs as rows.
+            if sum(map(len, pieces[1:])) > max(len(pieces[0]), _CHUNK_ROWS):
                 pieces = [_combine(pieces)]
         return _combine(pieces).sort("first_row")
 
@@ -108,7 +109,7 @@ class Shard:
         optional = [name for name in ("numeric_value", *extra) if name in names]
         wanted = list(dict.fromkeys([id_column(names), "time", "code", *optional]))
         require(path, names, *wanted)
-        misnamed = [name for name in names if name.lower() in (*_MISNAMED_VALUES, "numeric_value")]
+        misnamed = [name for name in names if name.strip().lower() in _MISNAMED_VALUES]
         if misnamed and "numeric_value" not in names:
             raise DataError(
                 f"{path} has a column {misnamed[0]!r} but no 'numeric_value', so every number "
@@ -154,6 +155,7 @@ def _survey_runs(columns: Columns, start: int) -> pl.DataFrame:
     never = np.iinfo(np.int64).max
     time = rows["time"].to_physical().fill_null(never).to_numpy()
     is_birth = (codes == meds.birth_code).to_numpy().take(index)
+    is_death = (codes == meds.death_code).to_numpy().take(index)
     non_finite = (~rows["numeric_value"].is_finite()).fill_null(False).to_numpy()
 
     def earliest(among: Array) -> pl.Series:
@@ -167,8 +169,10 @@ def _survey_runs(columns: Columns, start: int) -> pl.DataFrame:
             "last_row": start + first + sizes - 1,
             "n_rows": sizes,
             "n_non_finite": np.add.reduceat(non_finite, first, dtype=np.int64),
+            "n_rounded": np.add.reduceat(columns.is_rounded("time"), first, dtype=np.int64),
             "first_time": earliest(~is_birth),
             "birth": earliest(is_birth),
+            "death": earliest(is_death),
         }
     )
 
@@ -190,7 +194,7 @@ def _all_but_codes(columns: Columns, extra: Sequence[str] = ()) -> pl.DataFrame:
 def _combine(surveys: list[pl.DataFrame]) -> pl.DataFrame:
     combined = pl.concat(surveys).group_by("subject_id")
     return combined.agg(
-        pl.col("first_row", "first_time", "birth").min(),
+        pl.col("first_row", "first_time", "birth", "death").min(),
         pl.col("last_row", "zoned").max(),
-        pl.col("n_rows", "n_non_finite").sum(),
+        pl.col("n_rows", "n_non_finite", "n_rounded").sum(),
     ).select(list(_SURVEY_SCHEMA))

@@ -1,0 +1,59 @@
+"""Noticing the label files of several tasks, which would otherwise be read as those of one.
+
+A task's files are told apart by numbers and by splits' names. Files that differ in any other way,
+and label the same subject, are likely those of two tasks.
+"""
+
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+
+from meds_lightning.errors import DataError
+from meds_lightning.split_names import is_standard
+
+_NUMBERING = re.compile(r"(^|[-_.=]|part|shard|chunk)\d+($|[-_.].*)")
+
+
+def check_one_task(frames: Mapping[Path, pl.DataFrame]) -> None:
+    """Refuse what is all but certainly several tasks, and warn of what may be."""
+    names = {path: (_name(*path.parent.parts), _name(path.stem)) for path in frames}
+    if len(set(names.values())) == 1:
+        return
+    labels = pl.concat(
+        frame.with_columns(
+            file=pl.lit(str(path)),
+            folder=pl.lit(names[path][0]),
+            name=pl.lit("/".join(names[path])),
+        )
+        for path, frame in frames.items()
+    )
+    value = pl.nth(2) if labels.columns[2] != "file" else pl.lit(0)
+    contested = labels.filter(value.n_unique().over("subject_id", "prediction_time") > 1)
+    if found := _overlap(labels, "folder") or _overlap(contested, "name", "prediction_time"):
+        raise DataError(
+            f"{found}, so they look like two tasks. Point task_labels_dir at one task's folder or "
+            "file. If they are one task, put them in one folder as 0.parquet, 1.parquet and so on."
+        )
+    if found := _overlap(labels, "name"):
+        warnings.warn(
+            f"{found}, and are read as one task. If they are two, point task_labels_dir at one.",
+            stacklevel=2,
+        )
+
+
+def _name(*parts: str) -> str:
+    named = (part for part in parts if not is_standard(part.removeprefix("split=")))
+    return "/".join(filter(None, (_NUMBERING.sub("", part) for part in named)))
+
+
+def _overlap(labels: pl.DataFrame, group: str, *keys: str) -> str | None:
+    """Says which two files, of different groups, have labels for one subject and these keys."""
+    keys = ("subject_id", *keys)
+    once = labels.unique([*keys, group], keep="first", maintain_order=True)
+    shared = once.filter(pl.len().over(keys) > 1).sort(keys, maintain_order=True)
+    if shared.is_empty():
+        return None
+    return f"{shared['file'][0]} and {shared['file'][1]} both label subject {shared[keys[0]][0]}"
