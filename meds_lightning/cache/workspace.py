@@ -1,16 +1,19 @@
 """An entry under construction: the files it still lacks, and the tasks that make them."""
 
 import zlib
-from collections.abc import Callable, Mapping
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, as_completed, wait
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from tqdm.auto import tqdm
 
 from meds_lightning.cache.files import write_atomically
 from meds_lightning.errors import CacheError
 
+T = TypeVar("T")
 Task = Callable[[], bytes]
 """Returns the content of one file. It must be deterministic and, to leave the process, pickle."""
 
@@ -38,26 +41,34 @@ class Workspace:
 
     def make_all(self, tasks: Mapping[Path, Task], executor: Executor, description: str) -> None:
         """Make each file on the executor. Workers write their own, so no content travels back."""
-        missing = [item for item in tasks.items() if not self._has(item[0])]
-        done, futures = len(tasks) - len(missing), []
-        try:
-            futures += (executor.submit(self.make, *item) for item in missing)
-            finished = as_completed(futures)
-            for future in tqdm(
-                finished, description, len(tasks), False, initial=done, disable=None
-            ):
-                future.result()
-        except (BrokenExecutor, CancelledError) as error:
-            raise workers_lost(error) from error
-        finally:
-            # No task may still be writing when the caller cleans up after a failure.
-            wait([future for future in futures if not future.cancel()])
+        missing = [partial(self.make, *item) for item in tasks.items() if not self._has(item[0])]
+        run_all(missing, executor, description, done=len(tasks) - len(missing))
 
     def _has(self, path: Path) -> bool:
         return path.exists() and self._receipt(path, path.read_bytes()).exists()
 
     def _receipt(self, path: Path, content: bytes) -> Path:
         return self.scratch / f".{path.name}.{len(content)}-{zlib.crc32(content):08x}.made"
+
+
+def run_all(
+    tasks: Sequence[Callable[[], T]], executor: Executor, description: str, done: int = 0
+) -> list[T]:
+    """The tasks' results, in their order. The progress bar starts with `done` others finished."""
+    futures: list[Future[T]] = []
+    try:
+        futures += map(executor.submit, tasks)
+        total = done + len(tasks)
+        with tqdm(desc=description, total=total, initial=done, leave=False, disable=None) as bar:
+            for future in as_completed(futures):
+                future.result()
+                bar.update()
+    except (BrokenExecutor, CancelledError) as error:
+        raise workers_lost(error) from error
+    finally:
+        # No task may still be writing when the caller cleans up after a failure.
+        wait([future for future in futures if not future.cancel()])
+    return [future.result() for future in futures]
 
 
 def workers_lost(error: BaseException) -> CacheError:

@@ -89,11 +89,12 @@ def interrupted(root, cache_dir, fill_disk):
     """The entry of a preparation that ran out of room after its first shard or two."""
     for room in itertools.count():
         fill_disk(min(room, 2))
-        with pytest.raises(CacheError, match="No space left.*finished shards are kept"):
+        with pytest.raises(CacheError, match=r"No space left.*finished shards are kept"):
             jobs.prepare_in_turn(root, cache_dir)
         if inodes(cache_dir):
-            fill_disk(None)
-            return holdings(cache_dir)[0].path
+            break
+    fill_disk(None)
+    return holdings(cache_dir)[0].path
 
 
 def test_a_full_disk_keeps_finished_shards(root, cache_dir, expected, interrupted):

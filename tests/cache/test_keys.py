@@ -205,6 +205,6 @@ class Meddler(Transform):
 def test_a_file_that_changes_during_the_build_leaves_no_entry(root, cache_dir, name):
     (root / "lookup.txt").touch()
     file = root / name if name == "lookup.txt" else str(root / name)
-    with pytest.raises(DataError, match="changed (while|during)"):
+    with pytest.raises(DataError, match=r"changed (while|during)"):
         prepare(root, cache_dir, Meddler(file))
     assert [path.name for path in cache_dir.iterdir()] == [fingerprints.MEMO]

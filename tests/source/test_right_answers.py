@@ -206,7 +206,7 @@ def test_without_a_tuning_split_fit_does_not_validate(tmp_path):
     data = Cohort(pl.concat([TEN, TEN])).write(tmp_path).data(batch_size=5)
     with pytest.warns(UserWarning, match="without validation"):
         assert fit(data).global_step == 2
-    with pytest.raises(SettingError, match="no 'tuning' split. The splits are train"):
+    with pytest.raises(SettingError, match=r"no 'tuning' split. The splits are train"):
         data.dataset("tuning")
 
 
