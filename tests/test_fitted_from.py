@@ -58,9 +58,7 @@ def train(data, path, **settings):
 def banded(cohort, *names):
     """The cohort with categorical labels that take these names in turn."""
     bands = pl.Series(names * len(cohort.labels))[: len(cohort.labels)]
-    return replace(
-        cohort, labels=cohort.labels.drop("boolean_value").with_columns(categorical_value=bands)
-    )
+    return replace(cohort, labels=cohort.labels[:, :2].with_columns(categorical_value=bands))
 
 
 def unsplit(cohort, root, **settings):

@@ -11,6 +11,7 @@ from meds_lightning import arguments
 from meds_lightning.errors import MismatchError, MissingPathError, SettingError
 from meds_lightning.loading.checkpoints import read_state
 from meds_lightning.loading.identity import Signature, check_fit
+from meds_lightning.loading.provider import Provider
 from meds_lightning.transforms.fit import is_saved_fit
 
 
@@ -33,10 +34,10 @@ class PretrainedWeights(Callback):
             return  # These weights have been trained further since.
         data = getattr(trainer, "datamodule", None)
         path = self._checkpoint(getattr(data, "hparams", {}).get("fitted_from"))
-        state, prepared = read_state(path), getattr(data, "_data", None)
-        if state and prepared:
+        state = read_state(path)
+        if state and isinstance(data, Provider):
             remedy = f"Pass fitted_from={str(path)!r} to use the pretrained model's fit."
-            check_fit(Signature(*state["fit"]), prepared.signature, remedy)
+            check_fit(Signature(*state["fit"]), data._data.signature, remedy)
         weights = torch.load(path, "cpu", weights_only=True).get("state_dict", {})
         for name in self._modules:
             prefix = f"{name}."

@@ -104,3 +104,11 @@ def test_labels_past_the_period_or_within_the_gap_are_cut(years, gap, n_cut, kep
     with pytest.warns(UserWarning, match=rf"{n_cut} label\(s\) past their split's period"):
         found = data.dataset("all").labels_df
     assert found["prediction_time"].to_list() == [day(number) for number in kept]
+
+
+def test_rows_stamped_with_the_birth_do_not_start_a_record(tmp_path):
+    """As data converted from OMOP has sex and race."""
+    births = [(subject, -9000, code) for subject in (1, 2) for code in ("SEX//F", "MEDS_BIRTH")]
+    cohort = Cohort(rows(*births, (1, 1, "A"), (2, 25, "A"))).write(tmp_path)
+    data = cohort.data(split=TemporalSplit(day(10), day(20)))
+    assert data.fit_split["n_subjects"] == {"train": 1, "held_out": 1}
