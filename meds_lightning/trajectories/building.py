@@ -32,7 +32,7 @@ def prepare(
     executor: Executor | str | None,
 ) -> Trajectories:
     source = Source.find(data_dir, split, cache, may_invent=True)
-    settings = {"version": VERSION, "split": source.split_identity, "order": design.order}
+    settings = {"version": VERSION, "split": source.split_identity, **design.describe()}
 
     def build(workspace: Workspace) -> dict[str, Any]:
         with open_executor(executor) as pool:
@@ -40,7 +40,7 @@ def prepare(
 
     entry = cache.entry(
         "trajectories",
-        settings=settings | design.describe(),
+        settings=settings,
         sources=source.hashes,
         origin=data_dir,
         build=build,

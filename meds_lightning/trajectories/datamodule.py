@@ -2,13 +2,14 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from meds_lightning import arguments
-from meds_lightning.cache import Cache
+from meds_lightning.cache import Cache, Entry
 from meds_lightning.cache.executors import check_executor
 from meds_lightning.loading.batch import BatchTransform
 from meds_lightning.loading.datamodule import ExactDataModule
@@ -139,6 +140,9 @@ class TrajectoryDataModule(ExactDataModule[Trajectories, TrajectoryDataset]):
         if data.entry.is_new:
             print(data.report(), file=sys.stderr)
         return data
+
+    def _entries(self, data: Trajectories) -> Sequence[Entry]:
+        return [data.entry]
 
     def _adopt(self, data: Trajectories) -> None:
         if doubts := data.entry.result["doubts"]:

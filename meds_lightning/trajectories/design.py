@@ -59,14 +59,6 @@ class Design:
     def extra_columns(self) -> list[str]:
         return sorted({name for each in self.actions.values() for name in each._extra_columns})
 
-    @property
-    def order(self) -> list[Any]:
-        """Hashes sort the keys of a mapping, but the order of columns and of patterns matters."""
-        return [
-            list(self.features),
-            [[name, *each._factors] for name, each in self.actions.items()],
-        ]
-
     def describe(self) -> dict[str, Any]:
         """In built-in types."""
         settings = vars(self.boundaries) | {"step": f"{self.boundaries.step / 1e6:.15g}s"}

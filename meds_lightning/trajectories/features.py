@@ -10,11 +10,13 @@ import numpy as np
 from meds_lightning.arguments import YEAR, duration, flag, one_of, pattern
 from meds_lightning.arrays import Array, Ints, run_starts
 from meds_lightning.cache.recipes import Recipe
+from meds_lightning.errors import SettingError
 from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.grid import Grid
 from meds_lightning.trajectories.record import Record
 
 Aggregate = Literal["last", "mean", "min", "max", "sum", "count"]
+_TOTALS = ("sum", "count")
 
 
 class StateColumns(Recipe, ABC):
@@ -52,6 +54,11 @@ class Feature(StateColumns):
         flag("mask", self.mask)
         if not isinstance(self.carry_forward, bool):
             duration("carry_forward", self.carry_forward)
+            if self.aggregate in _TOTALS:
+                raise SettingError(
+                    f"carry_forward={self.carry_forward!r} does not go with aggregate="
+                    f"{self.aggregate!r}, which is 0 in an empty step. Leave it out."
+                )
         if self.lookback is not None:
             duration("lookback", self.lookback)
 
@@ -77,7 +84,7 @@ class Feature(StateColumns):
         observed[point] = True
         values = np.zeros(len(grid))
         values[observed] = self._aggregated(rows.value[row], firsts, lasts)
-        if self.aggregate not in ("sum", "count"):
+        if self.aggregate not in _TOTALS:
             values = self._carried(values, observed, rows.time[row[lasts]], grid)
         return [values, observed] if self.mask else [values]
 

@@ -87,7 +87,7 @@ class Infusion(ActionColumn):
         kept = (starts != ends) & ~is_repeat
         rows, is_start, order = rows[kept], starts[kept], order[kept]
 
-        partner = _pair(order, rows.time, is_start)
+        partner = _pair(order, rows.time, is_start, has_value=~np.isnan(rows.value))
         has_end = is_start & (partner >= 0)
         audit.doubt(np.sum(~is_start) - np.sum(has_end), "end row(s) with no start, left out")
         audit.doubt(
@@ -122,15 +122,16 @@ class Infusion(ActionColumn):
         ).to_series().to_numpy()
 
 
-def _pair(order: Ints, time: Ints, is_start: Array) -> Ints:
+def _pair(order: Ints, time: Ints, is_start: Array, has_value: Array) -> Ints:
     """For each start row, the index of its end row. Otherwise -1.
 
     Rows nest as brackets do, so a missing row costs one infusion and shifts no later pair. At one
-    time, ends come first, as at a change of rate. What is left may then be an instant's infusion.
+    time a bolus starts, then ends come, then drips start, as at a change of rate. What is left may
+    be a drip that took no time.
     """
     partner, left = np.full(len(order), -1), np.ones(len(order), bool)
-    for comes_second in (is_start, ~is_start):
-        row = np.lexsort((comes_second, time, order))
+    for turn in (np.where(is_start, 2 * has_value, 1), ~is_start):
+        row = np.lexsort((turn, time, order))
         row = row[left[row]]
         depth = np.cumsum(np.where(is_start[row], 1, -1)) + ~is_start[row]
         by_depth = np.lexsort((depth, order[row]))

@@ -77,12 +77,12 @@ class Trajectories:
 
     @cached_property
     def points(self) -> Points:
-        paths = [self.entry.path / shard_name(n) for n in range(self.entry.result["n_shards"])]
+        paths = [self.entry.file(shard_name(n)) for n in range(self.entry.result["n_shards"])]
         return Points(Store(paths), self.fit)
 
     def episodes(self, split: str) -> pl.DataFrame:
         """A row for each episode, by subject and start."""
-        episodes = read_frame(self.entry.path / EPISODES)
+        episodes = read_frame(self.entry.file(EPISODES))
         return episodes if split == ALL else episodes.filter(pl.col("split") == split)
 
     def trajectories(self, split: str, reward: Reward) -> Iterator[PatientTrajectory]:
