@@ -2,5 +2,6 @@
 
 from meds_lightning.models.classifier import MEDSClassifier
 from meds_lightning.models.next_code import NextCodeModel
+from meds_lightning.models.pretrained import PretrainedWeights
 
-__all__ = ["MEDSClassifier", "NextCodeModel"]
+__all__ = ["MEDSClassifier", "NextCodeModel", "PretrainedWeights"]

@@ -39,7 +39,7 @@ class MEDSClassifier(LightningModule):
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
-        self.num_classes = num_classes
+        self.vocab_size, self.num_classes = vocab_size, num_classes
         self.embed = MeasurementEmbedding(vocab_size, width)
         output = nn.Linear(width, num_classes or 1)
         self.head = nn.Sequential(
@@ -59,9 +59,14 @@ class MEDSClassifier(LightningModule):
         n, sample = len(batch.subject_id), sample_of_each(batch)
         days = _days_before_end(batch, sample)
         value = None if batch.numeric_value is None else batch.numeric_value[batch.mask]
-        timed = functional.gelu(self.embed(batch.code[batch.mask], value, days))
-        recency = torch.exp(-2 * days).to(timed)
-        pooled = [_mean(timed, weight, sample, n) for weight in (torch.ones_like(recency), recency)]
+        code = batch.code[batch.mask]
+        timed = functional.gelu(self.embed(code, value, days))
+        # First within each code, so that a lab drawn once counts as much as an hourly vital sign.
+        pairs, pair = (sample * self.vocab_size + code).unique(return_inverse=True)
+        pooled = []
+        for weights in (torch.ones_like(days), (days + 0.05) ** -2):  # All alike, then the latest.
+            by_code = _mean(timed, weights, pair, len(pairs))
+            pooled.append(_mean(by_code, torch.ones_like(pairs), pairs // self.vocab_size, n))
         statics = torch.zeros_like(pooled[0])
         if batch.static_code is not None:
             vectors = functional.gelu(
@@ -158,8 +163,8 @@ def _days_before_end(batch: MEDSBatch, sample: Tensor) -> Tensor:
     return days.float()
 
 
-def _mean(vectors: Tensor, weights: Tensor, sample: Tensor, n_samples: int) -> Tensor:
-    """Each sample's weighted mean vector, and zeros for a sample that has none."""
-    total = vectors.new_zeros(n_samples, vectors.shape[1])
-    total = total.index_add(0, sample, vectors * weights[:, None])
-    return total / weights.new_zeros(n_samples).index_add(0, sample, weights).clamp(min=1)[:, None]
+def _mean(vectors: Tensor, weights: Tensor, group: Tensor, n_groups: int) -> Tensor:
+    """Each group's weighted mean vector, and zeros for a group that has none."""
+    shares = weights / weights.new_zeros(n_groups).index_add(0, group, weights)[group]
+    total = vectors.new_zeros(n_groups, vectors.shape[1])
+    return total.index_add(0, group, vectors * shares[:, None].to(vectors))
