@@ -59,7 +59,8 @@ def measure(workdir: Path) -> list[tuple[str, str]]:
         rows[1],
         (
             "Warm `prepare_data` and `setup`, 600,000 labels",
-            f"{seconds:.2f} s; meds-torch-data {their_seconds:.1f} s; {verdict(seconds < 2, '2 s')}",
+            f"{seconds:.2f} s; meds-torch-data {their_seconds:.1f} s; "
+            + verdict(seconds < 2, "2 s"),
         ),
         (
             "Private memory of a rank after that, and after each of 3 epochs",
