@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from meds_lightning.datamodule import MEDSDataModule
     from meds_lightning.dataset import MEDSDataset
     from meds_lightning.models import MEDSClassifier, NextCodeModel
+    from meds_lightning.predictions import MEDSPredictionWriter
 
 __all__ = [
     "MEDSCLI",
@@ -38,6 +39,7 @@ __all__ = [
     "MEDSClassifier",
     "MEDSDataModule",
     "MEDSDataset",
+    "MEDSPredictionWriter",
     "NextCodeModel",
     "PatientSplit",
     "PredefinedSplit",
@@ -56,9 +58,11 @@ _LAZY = {
     "MEDSClassifier": "models",
     "MEDSDataModule": "datamodule",
     "MEDSDataset": "dataset",
+    "MEDSPredictionWriter": "predictions",
+    "MeshPatches": "signals",
     "NextCodeModel": "models",
 }
-_NAMED_IN_YAML = ("datamodule", "models")
+_NAMED_IN_YAML = ("datamodule", "models", "predictions", "signals", "trajectories")
 
 
 def __getattr__(name: str) -> Any:
@@ -76,7 +80,9 @@ def __dir__() -> list[str]:
 def _register(*_: object) -> None:
     """A LightningCLI finds a class by its short name only once that class has been imported."""
     for module in _NAMED_IN_YAML:
-        import_module(f"{__name__}.{module}")
+        imported = import_module(f"{__name__}.{module}")
+        for name in getattr(imported, "__all__", ()):
+            getattr(imported, name)  # Its names may be lazy too.
 
 
 for _cli in ("lightning.pytorch.cli", "pytorch_lightning.cli"):

@@ -2,23 +2,25 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from meds_lightning import arguments
 from meds_lightning.batches import BatchMode, Gather, Layout, MEDSBatch, PaddingSide, StaticMode
 from meds_lightning.batches.limits import check_batch_size
-from meds_lightning.cache import Cache, write_atomically
+from meds_lightning.cache import Cache, Entry, write_atomically
 from meds_lightning.cache.executors import check_executor
 from meds_lightning.dataset import MEDSDataset
 from meds_lightning.errors import SettingError
 from meds_lightning.loading.batch import BatchTransform
 from meds_lightning.loading.provider import Provider
-from meds_lightning.prepare import Preparation
+from meds_lightning.prepare import Events, Preparation
 from meds_lightning.prepare.cohort import default_cache_dir
 from meds_lightning.samples import IGNORE_INDEX, Selection, Strategy, Windows
 from meds_lightning.source import find_label_files
@@ -196,6 +198,15 @@ class MEDSData(Provider[Study, MEDSDataset]):
         """The split that the fit used: its class, its arguments, and the size of each part."""
         return deepcopy(self._data.events.fit.origin["split"])
 
+    def summary(self, min_count: int = 10) -> dict[str, pl.DataFrame]:
+        """The figures of `meds-lightning inspect`, as a frame for each of its tables.
+
+        A figure that rests on fewer than `min_count` subjects is null.
+        """
+        from meds_lightning.inspection import summarize  # It reads this class, so it comes after.
+
+        return summarize(self, min_count)
+
     def save_fit(self, path: str | Path) -> None:
         """Write the fit to exactly this path, for `fitted_from`. It holds patients' data."""
         target = arguments.path("path", path)
@@ -208,11 +219,19 @@ class MEDSData(Provider[Study, MEDSDataset]):
 
     def _prepare(self) -> Study:
         labels = None if self._labels_dir is None else find_label_files(self._labels_dir)
-        cache = Cache(self._cache_dir or default_cache_dir(self._preparation.data_dir))
-        events = self._preparation.run(cache, self._executor)
+        events = self._events()
         if events.entry.is_new:
             print(events.report(), file=sys.stderr)
-        return Study(events, self._labels_dir, cache.fingerprint(labels or ()))
+        return Study(events, self._labels_dir, self._cache().fingerprint(labels or ()))
+
+    def _events(self) -> Events:
+        return self._preparation.run(self._cache(), self._executor)
+
+    def _cache(self) -> Cache:
+        return Cache(self._cache_dir or default_cache_dir(self._preparation.data_dir))
+
+    def _entries(self, data: Study) -> Sequence[Entry]:
+        return [data.events.entry]
 
     def _adopt(self, data: Study) -> None:
         for message in data.warnings(self._current):

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from meds_lightning.batches.layout import BatchMode
+from meds_lightning.batches.layout import BatchMode, StaticMode
 from meds_lightning.loading.batch import TensorBatch
 
 
@@ -86,6 +86,30 @@ class MEDSBatch(TensorBatch):
         if self.position_ids is not None:
             return "packed"
         return "SM" if self.event_mask is None else "SEM"
+
+    # The next five are for models that were written for meds-torch-data.
+
+    @property
+    def static_inclusion_mode(self) -> StaticMode:
+        if self.static_code is not None:
+            return "include"
+        return "omit" if self.static_mask is None else "prepend"
+
+    @property
+    def max_events_per_subject(self) -> int | None:
+        return self.code.shape[1] if self.mode == "SEM" else None
+
+    @property
+    def max_measurements_per_event(self) -> int | None:
+        return self.code.shape[2] if self.mode == "SEM" else None
+
+    @property
+    def max_measurements_per_subject(self) -> int | None:
+        return None if self.mode == "SEM" else self.code.shape[1]
+
+    @property
+    def max_static_measurements_per_subject(self) -> int | None:
+        return None if self.static_code is None else self.static_code.shape[1]
 
     def causal_mask(self) -> Tensor:
         """bool [B, 1, L, L], or over events: True where a query may attend to a key.
