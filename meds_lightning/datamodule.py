@@ -26,7 +26,5 @@ class MEDSDataModule(MEDSData, ExactDataModule[Study, MEDSDataset]):  # type: ig
         super().load_state_dict(state_dict)
         task, classes = self._data.task, state_dict["classes"]
         if task and task.kind == "categorical_value" and classes and classes != self.classes:
-            self._checkpoint_classes, self._datasets = (
-                classes,
-                {},
-            )  # The model's outputs mean these.
+            # The model's outputs mean the checkpoint's classes.
+            self._checkpoint_classes, self._datasets = classes, {}

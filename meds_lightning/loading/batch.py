@@ -1,7 +1,6 @@
 """What the batches of all front ends have in common, and how users reshape them."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -37,7 +36,7 @@ class TensorBatch:
         return [(name, getattr(self, name)) for name in names]
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._names():
+        if name not in self.__dataclass_fields__ and name not in self._names():
             raise KeyError(name)
         return getattr(self, name)
 
@@ -76,7 +75,6 @@ class TensorBatch:
         return dataclasses.replace(self, **changed)
 
     @classmethod
-    @functools.cache
     def _names(cls) -> list[str]:
         """What `batch[name]` accepts: the fields and the properties."""
         properties = [name for name in dir(cls) if isinstance(getattr(cls, name), property)]

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import lightning.pytorch
@@ -23,6 +24,15 @@ from meds_lightning.loading.provider import D, P, Provider
 from meds_lightning.split_names import TRAIN, TUNING
 
 
+def _left_alone(hook: str) -> Any:
+    """A hook as the running Trainer's own base class has it.
+
+    To a Trainer of the other namespace it would look overridden, and displace the model's.
+    """
+
+    return property(lambda self: getattr(self._namespace.LightningDataModule, hook).__get__(self))
+
+
 class ExactDataModule(  # type: ignore[misc]
     Provider[P, D], lightning.pytorch.LightningDataModule, pytorch_lightning.LightningDataModule
 ):
@@ -30,10 +40,15 @@ class ExactDataModule(  # type: ignore[misc]
 
     _fit_remedy: ClassVar[str] = "Use the data and settings that it was trained with."
 
+    on_before_batch_transfer = _left_alone("on_before_batch_transfer")
+    transfer_batch_to_device = _left_alone("transfer_batch_to_device")
+    on_after_batch_transfer = _left_alone("on_after_batch_transfer")
+
     def __init__(self, arguments: Mapping[str, Any], batch_type: type[TensorBatch]) -> None:
         super().__init__(arguments, batch_type)
         self.hparams.update(_hyperparameters(arguments))
-        self._follower: Follower | None = None
+        self._run: dict[str, Any] | None = None
+        """What a resumed job must not change."""
         self._failure: Exception | None = None
         self._checkpoint_seen = False
 
@@ -55,7 +70,7 @@ class ExactDataModule(  # type: ignore[misc]
         if getattr(self._running, "overfit_batches", 0):
             return self._fixed_loader(TRAIN, training=True)
         if follower := self._driver():
-            follower.run = self._describe_run(follower)
+            self._run = self._describe_run(follower)
         return super().train_dataloader()
 
     def val_dataloader(self) -> Any:
@@ -67,12 +82,13 @@ class ExactDataModule(  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps of the data, in built-in types."""
-        follower = self._follower
+        # Not before the first batch: the Tuner saves then, and restores at another batch size.
+        started = self.trainer and self.trainer.fit_loop.total_batch_idx >= 0
         return {
             "format": checkpoints.FORMAT,
             "version": checkpoints.VERSION,
             "fit": list(self._data.signature),
-            **(follower.state() if follower and follower.trainer is self.trainer else {}),
+            **({"run": self._run} if self._run and started else {}),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -82,7 +98,12 @@ class ExactDataModule(  # type: ignore[misc]
         check_fit(Signature(*state_dict["fit"]), self._data.signature, self._fit_remedy)
         if "run" in state_dict and (follower := self._driver()):
             check_run(state_dict["run"], self._describe_run(follower))
-            follower.anchor = tuple(state_dict["anchor"])
+            self._run = state_dict["run"]
+
+    @property
+    def _namespace(self) -> ModuleType:
+        legacy = isinstance(self.trainer, pytorch_lightning.Trainer)
+        return pytorch_lightning if legacy else lightning.pytorch
 
     @property
     def _running(self) -> lightning.pytorch.Trainer | None:
@@ -93,6 +114,8 @@ class ExactDataModule(  # type: ignore[misc]
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
+        self._driver()  # It must be in place before a checkpoint is loaded.
+        self.hparams["seed"] = self._seed  # So that `load_from_checkpoint` gives the same batches.
         return super()._set_up(stage)
 
     def _fixed_loader(self, split: str, training: bool = False) -> DataLoader[Any]:
@@ -127,7 +150,7 @@ class ExactDataModule(  # type: ignore[misc]
         return run | {"steps per epoch": epoch_length(follower.trainer, run["steps per epoch"])}
 
     def _is_distributed(self) -> bool:
-        return self._running.world_size > 1 if self._running else super()._is_distributed()
+        return super()._is_distributed() and not (self._running and self._running.world_size == 1)
 
     def _ranks(self) -> Callable[[], Ranks]:
         if not self._running:
@@ -142,11 +165,9 @@ class ExactDataModule(  # type: ignore[misc]
         return self._running.strategy.root_device.type == "cuda"
 
     def _driver(self) -> Follower | None:
-        if not (self.trainer and is_running(self.trainer, "fit")):
-            return None
-        if self._follower is None or self._follower.trainer is not self.trainer:
-            self._follower = Follower(self.trainer)
-        return self._follower
+        if self.trainer and is_running(self.trainer, "fit"):
+            return Follower.of(self.trainer)
+        return None
 
 
 def _hyperparameters(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -155,9 +176,8 @@ def _hyperparameters(arguments: Mapping[str, Any]) -> dict[str, Any]:
     def storable(value: Any) -> Any:
         try:
             return plain(value)
-        except (
-            SettingError
-        ):  # A callable, say. Rebuilding from this text is refused, as it must be.
+        except SettingError:
+            # A callable, say. Rebuilding from this text is refused, as it must be.
             return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
 
     skipped = ("self", "__class__", "executor")

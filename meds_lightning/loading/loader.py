@@ -114,9 +114,13 @@ class TrainingLoader(DataLoader[Any]):
         if self._driver is not None and self._driver.drives(self):
             if (position := self._driver.position()) is None:
                 return
-            cursor.move(*position)
+            # Beside a longer loader, this one is started again within the epoch.
+            cursor.move(position[0], position[1] % len(self))
+        elif cursor.restored:
+            cursor.move(cursor.epoch, cursor.step)
         else:
-            cursor.move(cursor.epoch, cursor.step if cursor.restored else 0)
+            # A caller that counts its batches, as `zip` does, never lets the last pass end.
+            cursor.move(cursor.epoch + (cursor.step == len(self)), 0)
         # Counted here, since the sampler runs ahead by what the workers prefetch.
         for batch in super().__iter__():
             cursor.step += 1

@@ -66,6 +66,7 @@ class Provider(ABC, Generic[P, D]):
         self._current: P | None = None
         self._datasets: dict[tuple[str, bool], D] = {}
         self._agreed = False
+        self._pid = os.getpid()
 
     @abstractmethod
     def _prepare(self) -> P:
@@ -81,12 +82,12 @@ class Provider(ABC, Generic[P, D]):
 
     def prepare_data(self) -> None:
         """Build the cache, unless it is there already."""
-        self._prepare()
+        self._latest()
 
     def setup(self, stage: str | None = None) -> None:
         """Make the datasets of a stage, or of every split that exists. All ranks must call this."""
         if self._is_distributed():
-            agree(lambda: self._set_up(stage))
+            agree(current_ranks(), lambda: self._set_up(stage))
             self._agreed = True
         else:
             self._set_up(stage)
@@ -137,10 +138,13 @@ class Provider(ABC, Generic[P, D]):
         """Another process opens the cache for itself."""
         return self.__dict__ | {"_current": None, "_datasets": {}, "_agreed": False}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _pid=os.getpid())
+
     @property
     def _data(self) -> P:
         if self._current is None:
-            self._adopt(self._prepare())
+            self._adopt(self._latest())
         assert self._current is not None
         return self._current
 
@@ -150,15 +154,30 @@ class Provider(ABC, Generic[P, D]):
             self._given_seed = _global_seed() or 0
         return self._given_seed
 
+    def _latest(self) -> P:
+        """The data as the source has it now or, after a fork, as the parent had it."""
+        if self._current is not None and self._pid != os.getpid():
+            return self._current
+        self._refuse_after_fork()
+        return self._prepare()
+
+    def _refuse_after_fork(self) -> None:
+        if self._pid != os.getpid():
+            raise SettingError(
+                "This process was forked, as ddp_fork and ddp_notebook do, and preparing data here "
+                "would deadlock in polars. Call the DataModule's setup() before the Trainer "
+                "starts, as in data.setup('fit'), or use the ddp or ddp_spawn strategy."
+            )
+
     def _set_up(self, stage: str | None) -> dict[str, Any]:
         """Make the stage's datasets, and return what all ranks must agree on."""
-        data = self._prepare()
+        data = self._latest()
         if self._current is None or self._current.key != data.key:
             self._adopt(data)
-        facts = {"data": data.key, "seed": self._seed, "batch_size": self.batch_size}
+        facts = {"data": data.key, "fit": self._data.signature.digest, "seed": self._seed}
         for name, dataset in self._stage_datasets(stage).items():
             facts |= {f"{name} {key}": value for key, value in dataset._identity().items()}
-        return facts | {"drop_last": self._drop_last}
+        return facts | {"batch_size": self.batch_size, "drop_last": self._drop_last}
 
     def _stage_datasets(self, stage: str | None) -> dict[str, D]:
         splits = self._data.splits
@@ -181,6 +200,7 @@ class Provider(ABC, Generic[P, D]):
 
     def _dataset(self, split: str, training: bool) -> D:
         if (split, training) not in self._datasets:
+            self._refuse_after_fork()
             dataset = self._make_dataset(split, training)
             self._datasets[split, training] = dataset
         return self._datasets[split, training]

@@ -1,13 +1,15 @@
 """What the ranks of a job need to know about each other."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch.distributed as dist
 
 from meds_lightning.errors import MismatchError
 from meds_lightning.loading.identity import differences
 from meds_lightning.loading.plan import Ranks
+
+T = TypeVar("T")
 
 
 def current_ranks() -> Ranks:
@@ -17,21 +19,36 @@ def current_ranks() -> Ranks:
     return Ranks()
 
 
-def agree(work: Callable[[], dict[str, Any]]) -> None:
+def exchange(ranks: Ranks, value: T) -> list[T]:
+    """Every rank's value, on every rank."""
+    values = [value] * ranks.size
+    if ranks.size > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def collect(ranks: Ranks, value: T) -> list[T]:
+    """Every rank's value on rank 0, and none elsewhere."""
+    values = [value] * ranks.size if ranks.rank == 0 else []
+    if ranks.size > 1:
+        dist.gather_object(value, values or None)
+    return values
+
+
+def agree(ranks: Ranks, work: Callable[[], dict[str, Any]]) -> None:
     """Do `work` on every rank, and stop them all unless it returns the same everywhere.
 
     A rank on which it raises still takes part in the exchange, so that no other waits for it.
     """
-    outcomes: list[Any] = [None] * current_ranks().size
     try:
         outcome = work()
     except Exception as error:
-        dist.all_gather_object(outcomes, f"{type(error).__name__}: {error}")
+        exchange(ranks, f"{type(error).__name__}: {error}")
         raise
-    dist.all_gather_object(outcomes, outcome)
+    outcomes: list[Any] = exchange(ranks, outcome)
     for rank, other in enumerate(outcomes):
         if isinstance(other, str):
-            raise MismatchError(f"Rank {rank} could not set up its data. {other}")
+            raise MismatchError(f"Rank {rank} could not go on. {other}")
     for rank, other in enumerate(outcomes):
         if found := differences(outcomes[0], other, "on rank 0", f"on rank {rank}"):
             raise MismatchError(

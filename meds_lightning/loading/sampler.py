@@ -27,7 +27,7 @@ class Cursor:
         if self.restored and epoch == 0:
             # Fabric numbers its passes from 0 again in a resumed job.
             self.offset = self.epoch
-        if epoch + self.offset != self.epoch:
+        if not self.restored or epoch + self.offset != self.epoch:
             self.move(epoch + self.offset, 0, self.restored)
 
     def move(self, epoch: int, step: int, restored: bool = False) -> None:
@@ -53,19 +53,23 @@ class StepSampler(DistributedSampler[Any]):
         self.shuffle, self.drop_last = seed is not None, drop_last
         self._order, self._batch_size, self._ranks, self._seed = order, batch_size, ranks, seed
         self._plans: dict[int, Plan] = {}
+        self._has_served = False
 
     @property
     def plan(self) -> Plan:
         size = self._ranks().size
         if size not in self._plans:
             plan = Plan(self._order, self._batch_size * size, self._seed, self.drop_last)
-            self._plans[size] = _checked(plan, self._ranks())
+            self._plans[size] = _not_empty(plan)
         return self._plans[size]
 
     def __len__(self) -> int:
         return len(self.plan)
 
     def __iter__(self) -> Iterator[Step]:
+        if not self._has_served:
+            self._has_served = True
+            _warn_of_fillers(self.plan, self._ranks())
         return self.plan.steps(self._ranks(), self.cursor.epoch, self.cursor.step)
 
     def set_epoch(self, epoch: int) -> None:
@@ -79,18 +83,20 @@ class FixedSampler(StepSampler, SequentialSampler):  # type: ignore[misc]
         """Lightning tells evaluation samplers the epoch too."""
 
 
-def _checked(plan: Plan, ranks: Ranks) -> Plan:
-    n_rows = plan.order.n_rows
+def _not_empty(plan: Plan) -> Plan:
     if not len(plan):
         raise SettingError(
-            f"drop_last=True leaves nothing: {n_rows} rows do not fill one global batch of "
-            f"{plan.global_batch_size}. Lower batch_size, or set drop_last=False."
-        )
-    if (n_fillers := plan.n_fillers(ranks.size)) and ranks.rank == 0:
-        warnings.warn(
-            f"{n_rows} rows cannot be shared between {ranks.size} ranks at this batch size, so "
-            f"{n_fillers} batch(es) an epoch repeat a row. They are marked in batch.is_filler: "
-            "leave them out of losses and metrics.",
-            stacklevel=2,
+            f"drop_last=True leaves nothing: {plan.order.n_rows} rows do not fill one global batch "
+            f"of {plan.global_batch_size}. Lower batch_size, or set drop_last=False."
         )
     return plan
+
+
+def _warn_of_fillers(plan: Plan, ranks: Ranks) -> None:
+    if (n_fillers := plan.n_fillers(ranks.size)) and ranks.rank == 0:
+        warnings.warn(
+            f"{plan.order.n_rows} rows cannot be shared between {ranks.size} ranks at this batch "
+            f"size, so {n_fillers} batch(es) an epoch repeat a row. They are marked in "
+            "batch.is_filler: leave them out of losses and metrics.",
+            stacklevel=2,
+        )
