@@ -1,5 +1,6 @@
 """`fit`, `validate`, `test` and `predict`."""
 
+import warnings
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import torch
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-_FROM_DATA = ("vocab_size", "num_classes", "class_counts")
+from meds_lightning.predictions import MEDSPredictionWriter
+
+_FROM_DATA = ("vocab_size", "num_classes", "class_counts", "n_patches")
 
 
 class MEDSCLI(LightningCLI):
@@ -29,6 +32,18 @@ class MEDSCLI(LightningCLI):
                 supply = partial(self._supply, name)
                 supply.__name__ = name  # type: ignore[attr-defined]
                 parser.link_arguments("data", self._target(name), supply, apply_on="instantiate")
+
+    def before_predict(self) -> None:
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        settings = self.config_init["predict"]
+        if not any(isinstance(callback, MEDSPredictionWriter) for callback in callbacks):
+            warnings.warn(
+                "No MEDSPredictionWriter will keep these predictions. To have them in a file, add "
+                "--trainer.callbacks+=MEDSPredictionWriter --trainer.callbacks.output_path=FILE",
+                stacklevel=2,
+            )
+        elif settings["return_predictions"] is None:
+            settings["return_predictions"] = False  # Or Lightning would hold them all in memory.
 
     def _target(self, name: str) -> str:
         return f"model.init_args.{name}" if self.subclass_mode_model else f"model.{name}"
