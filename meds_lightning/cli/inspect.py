@@ -1,0 +1,76 @@
+"""`meds-lightning inspect`."""
+
+import io
+import sys
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+
+from jsonargparse import ArgumentParser
+
+from meds_lightning import arguments
+from meds_lightning.cli.prepare import data_of
+from meds_lightning.data import MEDSData
+from meds_lightning.errors import SettingError
+from meds_lightning.inspection import page
+from meds_lightning.inspection.subject import subject_lines
+from meds_lightning.inspection.summary import MIN_COUNT, summarize
+from meds_lightning.inspection.terminal import summary_lines
+from meds_lightning.inspection.wording import Report
+
+# The report says the same as these warnings, but without their small counts.
+_IN_THE_REPORT = "Left out|.* a class that training lacks|fitted_from was fitted on these"
+
+
+def run(command: str, args: list[str]) -> None:
+    data, given = data_of(_parser(command), args)
+    if not isinstance(data, MEDSData):
+        if given.html is not None or given.subject is not None:
+            raise SettingError(
+                f"--html and --subject are for MEDSDataModule, and the data is a "
+                f"{type(data).__name__}. Leave them out to get its short report."
+            )
+        print(data._report())
+        return
+    min_count = arguments.whole("--min_count", given.min_count, 1)
+    target = arguments.optional_path("--html", given.html)
+    if target:
+        page.check_target(target)
+
+    data._events()  # Or a first run would print the preparation's report, with every count.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _IN_THE_REPORT)
+        if given.subject is not None:
+            _print(subject_lines(data, given.subject))
+        if given.subject is None or target:
+            report = Report(data, summarize(data, min_count), min_count)
+            if given.subject is None:
+                _print(summary_lines(report))
+            if target:
+                page.write_page(report, target)
+                print(f"Wrote {target}", file=sys.stderr)
+
+
+def _parser(command: str) -> ArgumentParser:
+    parser = ArgumentParser(
+        prog=f"meds-lightning {command}", description="Describe the data before training."
+    )
+    parser.add_argument("--html", help="Also write a page with plots to this .html file.")
+    parser.add_argument(
+        "--subject", type=int, help="Print this subject's samples in place of the summary."
+    )
+    parser.add_argument(
+        "--min_count",
+        type=int,
+        default=MIN_COUNT,
+        help="Hide the figures that rest on fewer subjects. 1 hides nothing.",
+    )
+    return parser
+
+
+def _print(lines: Iterable[str]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Codes come in any alphabet.
+    with suppress(BrokenPipeError):  # As when `head` has seen enough.
+        for line in lines:
+            print(line, flush=True)
