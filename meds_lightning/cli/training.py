@@ -3,14 +3,17 @@
 import warnings
 from functools import cached_property, partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 from meds_lightning.predictions import MEDSPredictionWriter
 
-_FROM_DATA = ("vocab_size", "num_classes", "class_counts", "n_patches")
+_FROM_ANY_DATA = ("vocab_size", "num_classes", "class_counts")
+# Only from a class that has them: for other data, a model's `state_dim` is the user's to set.
+_FROM_SOME_DATA = ("n_patches", "state_dim", "action_sizes")
 
 
 class MEDSCLI(LightningCLI):
@@ -24,14 +27,36 @@ class MEDSCLI(LightningCLI):
             "seed_everything_default": 0,
             "save_config_kwargs": {"overwrite": True},  # A requeued job writes to its old folder.
         }
+        self._linked = [*_FROM_ANY_DATA, *_FROM_SOME_DATA]
         super().__init__(*args, **(defaults | kwargs))
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        for name in _FROM_DATA:
-            if self.subclass_mode_model or any(a.dest == f"model.{name}" for a in parser._actions):
+        options = {action.dest for action in parser._actions}
+        for name in self._linked:
+            may_take = self.subclass_mode_model or self._target(name) in options
+            if may_take and (self.subclass_mode_data or _offers(self.datamodule_class, name)):
                 supply = partial(self._supply, name)
                 supply.__name__ = name  # type: ignore[attr-defined]
                 parser.link_arguments("data", self._target(name), supply, apply_on="instantiate")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
+        """Parse again once the classes are known, with only the links that they need.
+
+        Lightning saves even an idle link as a hyperparameter, and passes it on when loading.
+        """
+        super().parse_arguments(parser, args)
+        command = self.config.get("subcommand")
+        config = self.config[command] if command else self.config
+        named = config.get("data.class_path") if config.get("data") else None
+        data = resolve_name(named) if named else self.datamodule_class
+        self._linked = [
+            name
+            for name in self._linked
+            if _offers(data, name)
+            and (self._target(name) in config or not self.subclass_mode_model)
+        ]
+        self.setup_parser(bool(command), *self._setup_parser_kwargs(self.parser_kwargs))
+        super().parse_arguments(self.parser, args)
 
     def before_predict(self) -> None:
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
@@ -51,11 +76,15 @@ class MEDSCLI(LightningCLI):
     def _supply(self, name: str, data: object) -> Any:
         """A checkpoint's model is built as it was trained, and the data then checked against it."""
         if name in self._saved_hyperparameters:
-            return self._saved_hyperparameters[name]
-        # Not `hasattr`, which would also hide an AttributeError from within the property.
-        return (
-            getattr(data, name) if name in dir(data) else self._get(self.config, self._target(name))
-        )
+            value = self._saved_hyperparameters[name]
+        elif name in dir(data):  # `hasattr` would hide an AttributeError from within the property.
+            value = getattr(data, name)
+        else:
+            value = self._get(self.config, self._target(name))
+        # The model saves this as its hyperparameters, and Lightning 2.5.0 leaves links out of it.
+        saved = getattr(self, "config_dump", {}).setdefault("model", {})
+        (saved.setdefault("init_args", {}) if self.subclass_mode_model else saved)[name] = value
+        return value
 
     @cached_property
     def _saved_hyperparameters(self) -> dict[str, Any]:
@@ -63,6 +92,10 @@ class MEDSCLI(LightningCLI):
         if not (path and Path(path).is_file()):
             return {}
         return torch.load(path, "cpu", weights_only=True, mmap=True).get("hyper_parameters", {})
+
+
+def _offers(data_class: object, name: str) -> bool:
+    return data_class is not None and (name in _FROM_ANY_DATA or hasattr(data_class, name))
 
 
 def run(command: str, args: list[str]) -> None:
