@@ -2,13 +2,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
 
 from meds_lightning.arguments import flag, whole
+from meds_lightning.cache import Entry
 from meds_lightning.errors import SettingError
 from meds_lightning.loading.batch import TensorBatch, as_function
 from meds_lightning.loading.dataset import BatchDataset
@@ -75,6 +76,10 @@ class Provider(ABC, Generic[P, D]):
     @abstractmethod
     def _make_dataset(self, split: str, training: bool) -> D:
         """The dataset of a split that exists, or of `ALL`, from `self._data`."""
+
+    def _entries(self, data: P) -> Sequence[Entry]:
+        """The cache entries whose files `data` maps. One that was rebuilt must be mapped anew."""
+        return ()
 
     def _adopt(self, data: P) -> None:
         """Serve `data` from now on. Front ends add their warnings about it here."""
@@ -171,8 +176,8 @@ class Provider(ABC, Generic[P, D]):
 
     def _set_up(self, stage: str | None) -> dict[str, Any]:
         """Make the stage's datasets, and return what all ranks must agree on."""
-        data = self._latest()
-        if self._current is None or self._current.key != data.key:
+        data, old = self._latest(), self._current
+        if old is None or old.key != data.key or self._entries(old) != self._entries(data):
             self._adopt(data)
         facts = {"data": data.key, "fit": self._data.signature.digest, "seed": self._seed}
         for name, dataset in self._stage_datasets(stage).items():
