@@ -1,0 +1,29 @@
+"""Windows over dense recordings, such as fMRI runs, on the same splits, cache and loaders.
+
+The names are imported on first use, so that the workers of a preparation load no Lightning.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from meds_lightning.signals.datamodule import SignalDataModule
+    from meds_lightning.signals.dataset import SignalBatch, SignalDataset
+    from meds_lightning.signals.encoder import SignalEncoder
+    from meds_lightning.signals.mesh import MeshPatches
+
+__all__ = ["MeshPatches", "SignalBatch", "SignalDataModule", "SignalDataset", "SignalEncoder"]
+
+_LAZY = {
+    "MeshPatches": "mesh",
+    "SignalBatch": "dataset",
+    "SignalDataModule": "datamodule",
+    "SignalDataset": "dataset",
+    "SignalEncoder": "encoder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,123 @@
+"""Windows over prepared runs, and the batch that holds them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from meds_lightning import arguments
+from meds_lightning.arrays import Array, Ints, digest, ranges
+from meds_lightning.errors import SettingError
+from meds_lightning.loading.batch import TensorBatch
+from meds_lightning.loading.dataset import BatchDataset
+from meds_lightning.loading.plan import Step
+from meds_lightning.signals.tokens import map_file
+
+
+@dataclass(repr=False, eq=False)
+class SignalBatch(TensorBatch):
+    tokens: Tensor
+    """float32 [B, window, patches]"""
+    subject_index: Tensor
+    """int64 [B]: the row of `SignalDataModule.subjects`."""
+    run_index: Tensor
+    """int64 [B]: the position in `SignalDataModule.run_names`."""
+    window_start: Tensor
+    """int64 [B]: the window's first time point in its run."""
+    sample_index: Tensor
+    """int64 [B]"""
+    is_filler: Tensor
+    """bool [B]: a repeat, which only keeps the ranks in step. Leave it out of every metric."""
+
+    @property
+    def batch_size(self) -> int:
+        return len(self.tokens)
+
+
+class SignalDataset(BatchDataset[SignalBatch]):
+    """The windows of some prepared runs. The usual way to one is `SignalDataModule.dataset`.
+
+    Samples are numbered by file, and then by start. `subject_index`, `run_index` and `window_start`
+    are arrays that list them all.
+
+    Args:
+        files: A cache file for each run. One that is shorter than the window has no samples.
+        subject_index: A number for each file.
+        run_index: A number for each file.
+        window: The time points in a sample.
+        stride: How far apart windows start. By default `window`.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[str | os.PathLike[str]],
+        subject_index: Sequence[int],
+        run_index: Sequence[int],
+        window: int,
+        stride: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.files: list[Path] = [arguments.path("files", file) for file in files]
+        self.window = arguments.whole("window", window, 1)
+        self.stride = self.window if stride is None else arguments.whole("stride", stride, 1)
+        if not len(files) == len(subject_index) == len(run_index):
+            raise SettingError(
+                f"There are {len(files)} files, {len(subject_index)} in subject_index and "
+                f"{len(run_index)} in run_index. Give one number of each for every file."
+            )
+        if len({metadata["assignment_sha256"] for _, metadata in self._runs}) > 1:
+            raise SettingError("These files have different patches. Use files of one preparation.")
+        lengths = np.array([len(tokens) for tokens, _ in self._runs], np.int64)
+        counts = np.maximum((lengths - self.window) // self.stride + 1, 0)
+        self._file = np.repeat(np.arange(len(files)), counts)
+        self.subject_index: Ints = np.array(subject_index, np.int64)[self._file]
+        self.run_index: Ints = np.array(run_index, np.int64)[self._file]
+        self.window_start: Ints = ranges(0, counts) * self.stride
+
+    def __len__(self) -> int:
+        return len(self._file)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds paths, and the next process maps them for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_runs"}
+
+    @property
+    def schema_df(self) -> pl.DataFrame:
+        """`subject_id`, `run` and `window_start` of each sample."""
+        return self._identify(np.arange(len(self)))
+
+    @cached_property
+    def _runs(self) -> list[tuple[Array, dict[str, str]]]:
+        return [map_file(file) for file in self.files]
+
+    def _gather(self, step: Step) -> SignalBatch:
+        samples, runs, window = step.samples, self._runs, self.window
+        starts = self.window_start[samples]
+        places = zip(self._file[samples].tolist(), starts.tolist(), strict=True)
+        rows = np.concatenate([runs[file][0][start : start + window] for file, start in places])
+        fields = (
+            rows.reshape(len(samples), window, -1),
+            self.subject_index[samples],
+            self.run_index[samples],
+            starts,
+            samples.astype(np.int64),
+            np.full(len(samples), step.is_filler),
+        )
+        return SignalBatch(*map(torch.from_numpy, fields))
+
+    def _identity(self) -> dict[str, Any]:
+        sources = b"".join(bytes.fromhex(metadata["source_sha256"]) for _, metadata in self._runs)
+        found = digest(np.frombuffer(sources, np.uint8), self.subject_index, self.run_index)
+        return {"samples": f"{len(self)} ({found})", "window": self.window, "stride": self.stride}
+
+    def _identify(self, samples: Ints) -> pl.DataFrame:
+        named = [(metadata["subject"], metadata["run"]) for _, metadata in self._runs]
+        runs = pl.DataFrame(named, {"subject_id": pl.String, "run": pl.String}, orient="row")
+        return runs[self._file[samples]].with_columns(window_start=self.window_start[samples])

@@ -1,0 +1,97 @@
+"""Finding runs by their names. A pattern is literal text, apart from its placeholders."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from meds_lightning.errors import DataError, MissingPathError, SettingError
+
+_PLACEHOLDER = re.compile(r"\{(subject|run)(?::([1-9]\d*))?\}")
+
+
+class Run(NamedTuple):
+    subject: str
+    name: str
+    """Empty if the pattern has no `{run}`."""
+    path: Path
+
+
+@dataclass(frozen=True)
+class RunPattern:
+    """A relative path with `{subject}` and `{run}`. `{subject:6}` is exactly six characters."""
+
+    text: str
+
+    @classmethod
+    def checked(cls, value: object) -> "RunPattern":
+        text = value.as_posix() if isinstance(value, Path) else value
+        names = {name for name, _ in _PLACEHOLDER.findall(text)} if isinstance(text, str) else ()
+        if not isinstance(text, str) or "subject" not in names or text.startswith(("/", "~/")):
+            raise SettingError(
+                f"pattern={value!r} is not valid: use a path below data_dir with {{subject}} and, "
+                "if subjects have several runs, {run}, such as 'sub-{subject}/run-{run}.npy'."
+            )
+        return cls(str(PurePosixPath(text)))
+
+    def find(self, root: Path) -> list[Run]:
+        """The runs below `root`, by subject and then by name."""
+        if not root.is_dir():
+            raise MissingPathError(f"data_dir is {root}, which is not a folder. Check the path.")
+        runs = sorted(self._parse(path, root) for path in self._walk(root, root, 1))
+        if not runs:
+            example = f" It holds {name!r}, for one." if (name := _example(root)) else ""
+            raise DataError(
+                f"No file in {root} matches pattern={self.text!r}.{example} A pattern is the whole "
+                "path below data_dir, and is literal text apart from {subject} and {run}."
+            )
+        return runs
+
+    def _walk(self, root: Path, folder: Path, depth: int) -> Iterator[Path]:
+        """Enters only the folders that match: imaging studies keep thousands of other files."""
+        parts = self.text.split("/")
+        part, so_far = parts[depth - 1], _compile("/".join(parts[:depth]))
+        try:
+            paths = [folder / part]
+            if _PLACEHOLDER.search(part):
+                paths = [p for p in folder.iterdir() if p.name[0] != "." or part[0] == "."]
+            paths = [p for p in paths if so_far.fullmatch(p.relative_to(root).as_posix())]
+            broken = [path for path in paths if path.is_symlink() and not path.exists()]
+            paths = list(filter(Path.is_file if depth == len(parts) else Path.is_dir, paths))
+        except OSError as error:
+            raise DataError(f"{folder} cannot be listed ({error.strerror}). Check it.") from error
+        if broken:
+            raise MissingPathError(f"{broken[0]} is a link to nothing. Restore it or remove it.")
+        for path in paths:
+            yield from [path] if depth == len(parts) else self._walk(root, path, depth + 1)
+
+    def _parse(self, path: Path, root: Path) -> Run:
+        name = path.relative_to(root).as_posix()
+        longest, shortest = (_compile(self.text, lazy).fullmatch(name) for lazy in (False, True))
+        assert longest
+        assert shortest
+        # A guess here could make two subjects of one person, and put them in two splits.
+        if longest["subject"] != shortest["subject"]:
+            raise DataError(
+                f"By pattern={self.text!r}, the subject of {path} is {longest['subject']!r} or "
+                f"{shortest['subject']!r}. Spell out more of the name, or give the id's number of "
+                "characters, as in {subject:6}."
+            )
+        return Run(longest["subject"], longest.groupdict().get("run", ""), path)
+
+
+def _compile(text: str, lazy: bool = False) -> re.Pattern[str]:
+    pieces = _PLACEHOLDER.split(text)
+    expression, seen = re.escape(pieces[0]), set()
+    for name, width, literal in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        count = f"{{{width}}}" if width else "+?" if lazy else "+"
+        expression += f"(?P={name})" if name in seen else f"(?P<{name}>[^/]{count})"
+        expression += re.escape(literal)
+        seen.add(name)
+    return re.compile(expression)
+
+
+def _example(root: Path) -> str | None:
+    names = (path.relative_to(root).as_posix() for path in root.rglob("*.*") if path.is_file())
+    return next((name for name in names if "/." not in f"/{name}"), None)

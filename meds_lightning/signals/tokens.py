@@ -1,0 +1,99 @@
+"""A run as tokens: each channel standardised over the run, and then averaged into its patch."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+import safetensors
+
+from meds_lightning.arrays import Array, Ints
+from meds_lightning.errors import CacheError, DataError
+from meds_lightning.signals.recordings import Recording
+
+FORMAT, VERSION = "meds_lightning.signals", 1
+EPSILON = 1e-8
+METHOD = "(x - mean) / (population deviation + 1e-8) for each channel, then the mean of each patch"
+_FAINT = 100 * EPSILON  # Below this deviation, EPSILON shrinks a channel by over a hundredth.
+_HEADER_SIZE = 4096  # Bytes, or a multiple. The tokens then start on a page.
+
+
+def tokenize(recording: Recording, patches: Ints | None, tokens: Array, path: Path) -> Counter[str]:
+    """Fill `tokens`, [time, patches], and count the `constant` and the `faint` channels."""
+    sums = None if patches is None else np.zeros(tokens.shape[::-1])
+    tally, first = Counter[str](), 0
+    for block in recording.blocks():
+        if not np.isfinite(block).all():
+            _refuse(block, first, path)
+        deviation = _standardize(block)
+        if not np.isfinite(deviation).all():
+            raise DataError(f"{path} has values too large to square. Check it, or scale it down.")
+        tally["constant"] += int((deviation == 0).sum())
+        tally["faint"] += int(((deviation > 0) & (deviation < _FAINT)).sum())
+        channels = slice(first, first := first + len(block))
+        if patches is None or sums is None:
+            tokens[:, channels] = block.T
+            continue
+        for patch, channel in zip(patches[channels].tolist(), block, strict=True):
+            sums[patch] += channel
+    if patches is not None and sums is not None:
+        np.divide(sums.T, np.bincount(patches), out=tokens, casting="same_kind")
+    return tally
+
+
+def _standardize(block: Array) -> Array:
+    """In place. Returns each channel's deviation."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        block -= block[
+            :, :1
+        ].copy()  # A constant channel's mean may be off by rounding. 0's is not.
+        block -= block.mean(1, keepdims=True)
+        deviation = np.sqrt(np.square(block).mean(1))
+        block /= deviation[:, None] + EPSILON
+    return deviation
+
+
+def _refuse(block: Array, first: int, path: Path) -> NoReturn:
+    channel, time = np.argwhere(~np.isfinite(block))[0]
+    raise DataError(
+        f"{path} has a missing or non-finite value ({block[channel, time]}) in channel "
+        f"{first + channel} at time point {time}, both counted from 0. Fill in such values, or "
+        "move the run away."
+    )
+
+
+def blank_file(shape: tuple[int, int], metadata: Mapping[str, str]) -> tuple[bytearray, Array]:
+    """The bytes of a safetensors file, and its one tensor, `tokens`, as a view of them.
+
+    The library's writer would copy a run twice, and put the metadata in a random order.
+    """
+    size = 4 * shape[0] * shape[1]
+    header = json.dumps(
+        {
+            "__metadata__": {"format": FORMAT, "version": str(VERSION), **metadata},
+            "tokens": {"dtype": "F32", "shape": shape, "data_offsets": [0, size]},
+        }
+    ).encode()
+    header += b" " * (-(8 + len(header)) % _HEADER_SIZE)
+    start = 8 + len(header)
+    content = bytearray(start + size)
+    content[:start] = len(header).to_bytes(8, "little") + header
+    return content, np.frombuffer(content, "<f4", offset=start).reshape(shape)
+
+
+def map_file(path: Path) -> tuple[Array, dict[str, str]]:
+    """A file's tokens and its metadata. The map holds no file descriptor."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:  # "np" would copy.
+            metadata = file.metadata() or {}
+            if (metadata.get("format"), metadata.get("version")) == (FORMAT, str(VERSION)):
+                return file.get_tensor("tokens").numpy(), metadata
+        problem = f"it is not a prepared run of version {VERSION}"
+    except (OSError, safetensors.SafetensorError) as error:
+        problem = str(error)
+    raise CacheError(
+        f"The cache file {path} cannot be opened ({problem}). "
+        "Run SignalDataModule's prepare_data to build it."
+    )
