@@ -1,13 +1,14 @@
 # A classifier that starts from the fit and the embeddings of pretrain.yaml.
 #   meds-lightning fit -c configs/finetune.yaml
-#   meds-lightning test -c configs/finetune.yaml --ckpt_path runs/finetune/best.ckpt
+#   meds-lightning test -c configs/finetune.yaml \
+#       --ckpt_path runs/finetune/checkpoints/best.ckpt
 data:
   class_path: MEDSDataModule
   init_args:
     data_dir: ../shared/data/mimic_iv_demo
     cache_dir: .cache/mimic_iv_demo
     task_labels_dir: ../shared/data/mimic_iv_demo/labels/short_LOS
-    fitted_from: runs/pretrain/best.ckpt  # Brings the transforms and the vocabulary.
+    fitted_from: runs/pretrain/checkpoints/best.ckpt  # Brings the transforms and the vocabulary.
     static_inclusion_mode: prepend
     max_seq_len: 256
     batch_size: 8
@@ -23,7 +24,7 @@ trainer:
     - class_path: meds_lightning.models.PretrainedWeights  # Copies `embed` from fitted_from.
     - class_path: ModelCheckpoint
       init_args:
-        dirpath: runs/finetune
+        dirpath: runs/finetune/checkpoints
         filename: best
         monitor: val/loss
         enable_version_counter: false

@@ -26,7 +26,7 @@ trainer:
   callbacks:
     - class_path: ModelCheckpoint
       init_args:
-        dirpath: runs/pretrain
+        dirpath: runs/pretrain/checkpoints
         filename: best
         monitor: val/loss
         enable_version_counter: false

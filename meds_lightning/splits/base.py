@@ -48,11 +48,13 @@ def assign_checked(split: Split, subjects: pl.DataFrame) -> pl.DataFrame:
     names = standardize(result["split"].cast(pl.String).drop_nulls().unique())
     if ALL in names.values():
         raise SettingError(f"A split is called {ALL!r}, which means every subject. Rename it.")
+    until, labels_until = time("until"), time("labels_until")
     assigned = result.select(
         pl.col("subject_id").cast(subjects["subject_id"].dtype),
         pl.col("split").cast(pl.String).replace(names),
-        until=time("until"),
-        labels_until=pl.min_horizontal(time("until"), time("labels_until")),
+        until=until,
+        # Not `min_horizontal`, which fails on two constant columns in polars 1.44.
+        labels_until=pl.coalesce(pl.when(until < labels_until).then(until), labels_until, until),
     )
     assigned = assigned.drop_nulls("split").unique().sort(pl.all())
     if len(twice := assigned.filter(pl.col("subject_id").is_duplicated())):

@@ -60,6 +60,6 @@ def _flattened(column: pl.Series) -> Iterator[pl.Series]:
 
 def _project(numbers: Array) -> float:
     """A sum with fixed random weights, none of them near 0, so that every number counts."""
-    uniform = noise(np.arange(len(numbers)), "signature") / 2**64 - 0.5
+    uniform = noise(np.arange(len(numbers)), "signature") / 2.0**64 - 0.5
     weights = (uniform + np.copysign(0.5, uniform)) * _WEIGHT
     return float((np.nan_to_num(numbers, nan=0.5, posinf=1, neginf=-1) * weights).sum())

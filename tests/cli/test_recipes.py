@@ -147,8 +147,8 @@ def test_pretraining_then_fine_tuning_on_the_mimic_demo(real_data):
     torch.testing.assert_close(after, before, rtol=0, atol=1e-4)
     assert not torch.equal(after, before)
 
-    Path("runs/pretrain/best.ckpt").unlink()
-    best = "runs/finetune/best.ckpt"
+    Path("runs/pretrain/checkpoints/best.ckpt").unlink()
+    best = "runs/finetune/checkpoints/best.ckpt"
     assert torch.equal(MEDSClassifier.load_from_checkpoint(best).embed.code.weight, after)
     testing = run("test", "finetune.yaml", f"--ckpt_path={best}", f"--data.fitted_from={best}")
     assert testing.trainer.callback_metrics["test/loss"].isfinite()

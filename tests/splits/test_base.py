@@ -43,10 +43,12 @@ def test_an_answer_is_completed_and_its_names_made_standard():
     assert parts(split, subjects([4, 3, 2, 1])) == {1: "train", 2: None, 3: "held_out", 4: None}
 
 
-def test_labels_end_with_the_rows():
-    split = Answers(subject_id=[1], split=["train"], until=[date(2020, 1, 3)])
-    found = assign_checked(split, subjects([1]))
-    assert found.select("until", "labels_until").rows() == [(day(2), day(2))]
+def test_labels_end_with_the_rows_at_the_latest():
+    until, labels_until = [date(2020, 1, 3)] * 3 + [None], [None, day(1), day(9), day(9)]
+    split = Answers(subject_id=[1, 2, 3, 4], split="train", until=until, labels_until=labels_until)
+    found = assign_checked(split, subjects([1, 2, 3, 4]))
+    assert found["until"].to_list() == [day(2), day(2), day(2), None]
+    assert found["labels_until"].to_list() == [day(2), day(1), day(2), day(9)]
 
 
 @pytest.mark.parametrize(

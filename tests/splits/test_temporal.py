@@ -24,6 +24,14 @@ def test_periods_include_their_start():
     ]
 
 
+@pytest.mark.parametrize(
+    ("first_day", "split", "until"), [(1, "train", day(10)), (99, "held_out", None)]
+)
+def test_everyone_may_be_in_one_period(first_day, split, until):
+    found = assign_checked(TemporalSplit(day(10), day(10)), subjects([1, 2], None, [first_day] * 2))
+    assert found.select("split", "until", "labels_until").rows() == [(split, until, until)] * 2
+
+
 def test_equal_boundaries_make_no_tuning_split():
     found = parts(TemporalSplit(day(10), day(10)), subjects([1, 2], first_days=[9, 10]))
     assert found == {1: "train", 2: "held_out"}

@@ -177,7 +177,7 @@ def test_ours_need_no_arguments_values_statics_or_events(tmp_path, lacks, style,
         .write(tmp_path)
         .data(
             transforms=[*transforms, TimeGapTokens(), TimelineTokens()],
-            normalization="robust",
+            normalization="robust" if style == "fused" else "none",
             unknown_codes=unknown_codes,
             static_inclusion_mode="prepend",
         )
