@@ -61,7 +61,7 @@ class Grouped:
         samples = _permutation(self.n_rows, key, "order")[: cuts[-1]]
         if key is None:
             return Rows(np.argsort(self.lengths, kind="stable"))
-        lengths = self.lengths[samples] * (1 + _JITTER * noise(samples, "jitter", *key) / 2**64)
+        lengths = self.lengths[samples] * (1 + _JITTER * noise(samples, "jitter", *key) / 2.0**64)
         samples = samples[np.argsort(lengths, kind="stable")]
         # Cut the groups in another order than the steps, so that the short last steps move about.
         groups = _permutation(len(cuts) - 1, key, "groups")

@@ -129,7 +129,10 @@ class MEDSClassifier(LightningModule):
         assert isinstance(loss, MeanMetric)
         assert isinstance(metrics, MetricCollection)
         loss.update(losses)
-        metrics.update(scores, label)
+        for name, metric in metrics.items(keep_base=True):
+            # A filler batch is empty. AUROC needs it, to have states to sync; Accuracy refuses it.
+            if len(label) or name == "auroc":
+                metric.update(scores, label)
         self.log(f"{stage}/loss", loss, prog_bar=True, batch_size=1)
         self.log_dict(metrics, prog_bar=True, batch_size=1)
 
@@ -141,7 +144,7 @@ def _metrics(num_classes: int | None) -> MetricCollection:
         raise SettingError(
             f"num_classes={num_classes}: the training labels need two classes or more."
         )
-    # Labels are checked already, and the check fails on the empty update of a filler batch.
+    # The labels are checked already, and the check would fail on an empty filler batch.
     task = {"task": "binary" if num_classes == 2 else "multiclass", "validate_args": False}
     scores = {"auroc": AUROC, "accuracy": Accuracy}
     metrics = {name: metric(num_classes=num_classes, **task) for name, metric in scores.items()}
