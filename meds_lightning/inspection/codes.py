@@ -112,7 +112,7 @@ def _values(
     drawn = []
     for number, view in enumerate(views(source) if len(codes) else ()):
         rows = np.flatnonzero((rate[view.code] > 0) & ~np.isnan(view.value))
-        rows = rows[noise(rows, "values", number) / 2**64 <= rate[view.code[rows]]]
+        rows = rows[noise(rows, "values", number) / 2.0**64 <= rate[view.code[rows]]]
         drawn.append((view.code[rows], view.value[rows], view.record[rows]))
     if drawn:
         code, value, owner = map(np.concatenate, zip(*drawn, strict=True))

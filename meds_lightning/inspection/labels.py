@@ -1,5 +1,7 @@
 """How the labels are distributed."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -35,30 +37,28 @@ def named_classes(scope: Scope) -> list[str]:
 
 
 def label_balance(scope: Scope) -> pl.DataFrame:
-    rows = []
-    names = named_classes(scope) if has_classes(scope) else None
-    for split, dataset in scope.served.items() if names is not None else ():
-        samples = pl.DataFrame(
-            {"name": classes_of(dataset), "owner": dataset._source.samples.record}
-        )
-        name = pl.when(pl.col("name").is_in(pl.Series(names, dtype=pl.String).implode())).then(
-            "name"
-        )
-        counts = samples.group_by(name).agg(pl.len(), pl.col("owner").n_unique())
-        found = dict.fromkeys(names or (), (0, 0)) | {row[0]: row[1:] for row in counts.rows()}
-        hidden = scope.disclosure.hidden_parts(np.array([owners for _, owners in found.values()]))
-        for (label, (n, _)), hide in zip(found.items(), hidden, strict=True):
-            figures = (None, None) if hide else (n, n / len(dataset))
-            rows.append((split, RARE if label is None else label, *figures))
+    splits = scope.served if has_classes(scope) else {}
+    rows = ((split, *row) for split, dataset in splits.items() for row in _balance(scope, dataset))
     return table(rows, split=str, label=str, samples=int, share=float)
+
+
+def _balance(scope: Scope, dataset: MEDSDataset) -> Iterator[tuple[str, int | None, float | None]]:
+    names = pl.Series(named_classes(scope), dtype=pl.String)
+    samples = pl.DataFrame({"name": classes_of(dataset), "owner": dataset._source.samples.record})
+    name = pl.when(pl.col("name").is_in(names.implode())).then("name")
+    counts = samples.group_by(name).agg(pl.len(), pl.col("owner").n_unique())
+    found = dict.fromkeys(names, (0, 0)) | {row[0]: row[1:] for row in counts.rows()}
+    hidden = scope.disclosure.hidden_parts(np.array([subjects for _, subjects in found.values()]))
+    for (label, (n, _)), hide in zip(found.items(), hidden, strict=True):
+        figures = (None, None) if hide else (n, n / len(dataset))
+        yield RARE if label is None else label, *figures
 
 
 def label_values(scope: Scope) -> pl.DataFrame:
     """Quantiles of integer and float labels."""
-    rows = []
-    for split, dataset in () if has_classes(scope) else scope.served.items():
+    rows, levels = [], list(QUANTILES.values())
+    for split, dataset in scope.served.items():
         samples = dataset._source.samples
-        if samples.label is not None:
-            levels = list(QUANTILES.values())
+        if samples.label is not None and not has_classes(scope):
             rows.append((split, *scope.disclosure.quantiles(samples.label, samples.record, levels)))
     return table(rows, split=str, **dict.fromkeys(QUANTILES, float))

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array
-from meds_lightning.batches import MEDSBatch
+from meds_lightning.batches import Gather, MEDSBatch
 from meds_lightning.data import MEDSData
 from meds_lightning.errors import SettingError
 from meds_lightning.inspection.scope import in_source_units
@@ -16,6 +16,7 @@ from meds_lightning.inspection.wording import cell, printable
 from meds_lightning.loading.plan import Step
 from meds_lightning.source.columns import TIME
 from meds_lightning.split_names import ALL
+from meds_lightning.transforms import Vocabulary
 
 
 def subject_lines(data: MEDSData, subject_id: int) -> Iterator[str]:
@@ -38,60 +39,60 @@ def subject_lines(data: MEDSData, subject_id: int) -> Iterator[str]:
 
     # Times help the reader, whether or not the model gets them.
     gather = replace(source, layout=replace(source.layout, include_time=True))
-    unit = "events" if source.layout.batch_mode == "SEM" else "measurements"
-    for index, facts in zip(
-        own.tolist(),
-        dataset._identify(own).drop("subject_id").rows(named=True) or [{}] * len(own),
-        strict=True,
-    ):
+    for index, facts in zip(own.tolist(), dataset._identify(own).rows(named=True), strict=True):
         batch = gather(Step(np.array([index])))
-        [first], [length] = source.windows.cut(source.samples, np.array([index]), source.seed, 0)
-        history = source.samples.length[index]
-        window = f"{unit} {first + 1:,} to {first + length:,} of {history:,}"
-        yield from ("", f"Sample {index:,}: {window if history else 'no visible history'}")
+        yield from ("", f"Sample {index:,}: {_window(source, index)}")
+        del facts["subject_id"]
         if batch.age_years is not None:
-            facts = facts | {"age_years": round(batch.age_years.item(), 1)}
+            facts["age_years"] = round(batch.age_years.item(), 1)
         yield from (f"  {name}: {printable(str(value))}" for name, value in facts.items())
-        for frame in _decoded(data, batch, names):
-            rows = [[_cell(*item) for item in row.items()] for row in frame.rows(named=True)]
-            if rows:
-                yield ""
-                yield from columns(
-                    frame.columns, rows, [kind.is_numeric() for kind in frame.dtypes]
-                )
+        for frame in _decoded(batch, data.vocabulary, names):
+            if len(frame):
+                yield from ("", *_lines(brief(frame)))
 
 
-def _decoded(data: MEDSData, batch: MEDSBatch, names: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _window(source: Gather, index: int) -> str:
+    if not (history := source.samples.length[index]):
+        return "no visible history"
+    [first], [length] = source.windows.cut(source.samples, np.array([index]), source.seed, 0)
+    unit = "events" if source.layout.batch_mode == "SEM" else "measurements"
+    return f"{unit} {first + 1:,} to {first + length:,} of {history:,}"
+
+
+def _decoded(
+    batch: MEDSBatch, vocabulary: Vocabulary, names: pl.DataFrame
+) -> Iterator[pl.DataFrame]:
     """The statics, if they have fields of their own, and then the window."""
     fields = {name: value.numpy()[0] for name, value in batch.items() if name != "max_seqlen"}
 
     def measurements(prefix: str, real: Array) -> pl.DataFrame:
         code = fields[f"{prefix}code"][real]
         frame = names[code].select(pl.Series(f"{prefix}id", code), pl.all())
-        if f"{prefix}numeric_value" in fields:
-            value, mask = (fields[f"{prefix}numeric_value{end}"][real] for end in ("", "_mask"))
-            values = {
-                "value": in_source_units(data.vocabulary, code, value),
-                "numeric_value": value,
-            }
-            frame = frame.with_columns(
-                pl.when(pl.Series(mask)).then(pl.Series(array)).alias(name)
-                for name, array in values.items()
-            )
-        return frame
+        if f"{prefix}numeric_value" not in fields:
+            return frame
+        value, mask = (fields[f"{prefix}numeric_value{end}"][real] for end in ("", "_mask"))
+        where_given = pl.when(pl.Series(mask)).then
+        return frame.with_columns(
+            value=where_given(pl.Series(in_source_units(vocabulary, code, value))),
+            numeric_value=where_given(pl.Series(value)),
+        )
 
     if batch.static_code is not None:
-        yield brief(measurements("static_", fields["static_code"] != batch.PAD_INDEX))
+        yield measurements("static_", fields["static_code"] != batch.PAD_INDEX)
     position = np.nonzero(fields["mask"])[0]  # In SEM, that of the measurement's event.
-    is_timed = ~fields["static_mask"][position] if "static_mask" in fields else position >= 0
-    time = pl.when(pl.Series(is_timed)).then(pl.Series(fields["time"][position]).cast(TIME))
-    frame = measurements("", fields["mask"]).select(
-        time.cast(pl.String).str.strip_suffix(".000000").fill_null("static").alias("time"), pl.all()
-    )
-    if "time_delta_days" in fields:
+    time = pl.Series("time", fields["time"][position]).cast(TIME).cast(pl.String)
+    time = time.str.strip_suffix(".000000")
+    if batch.static_mask is not None:
+        time = time.set(pl.Series(fields["static_mask"][position]), "static")
+    frame = measurements("", fields["mask"]).insert_column(0, time)
+    if batch.time_delta_days is not None:
         frame = frame.with_columns(time_delta_days=fields["time_delta_days"][position])
-    yield brief(frame)
+    yield frame
 
 
-def _cell(column: str, value: object) -> str:
-    return "" if value is None else cell(column, value)
+def _lines(frame: pl.DataFrame) -> Iterator[str]:
+    rows = [
+        ["" if value is None else cell(column, value) for column, value in row.items()]
+        for row in frame.iter_rows(named=True)
+    ]
+    return columns(frame.columns, rows, [kind.is_numeric() for kind in frame.dtypes])
