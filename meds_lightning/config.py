@@ -1,16 +1,26 @@
 """The `--data` arguments and YAML of `fit`, read without a model, a Trainer or Lightning."""
 
 import json
+import os
+import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader
 
 from meds_lightning import arguments
 from meds_lightning.errors import MissingPathError, SettingError
 
 T = TypeVar("T")
+
+_CONFIG = ("-c", "--config")
+_NOISE = re.compile(
+    "Does not validate against any|Subtypes:|Errors:|Given value type:|Expected a <class 'NoneType"
+    "|Given value: (NestedArg|Namespace|OrderedDict|[{[])|Problem with given class_path"
+)
 
 
 def parse_data(
@@ -30,56 +40,112 @@ def parse_data(
         rename: Maps each class that is named to the one to use.
         parser: One that has a command's own options.
     """
-    parser = parser or ArgumentParser(exit_on_error=False)
-    parser.add_argument("-c", "--config", help="A YAML file of `fit`. Only its data is read.")
+    parser = parser or ArgumentParser()
+    parser.exit_on_error = False
+    parser.add_argument(*_CONFIG, help="A YAML file of `fit`. Only its data is read.")
     parser.add_argument("--seed_everything", type=bool | int, default=False, help="As for `fit`.")
     parser.add_subclass_arguments(base, "data", fail_untyped=False)
     first = rename(default or f"{base.__module__}.{base.__qualname__}")
     try:
         config = parser.parse_args(["--data", first, *_expand(args, rename)])
     except ArgumentError as error:
-        raise SettingError(str(error)) from error
-    settings = config.data.get("init_args", {})
+        raise SettingError(explain(error)) from error
+    settings = config.data.get("init_args", Namespace())
+    for path, content in read_configs(args).items():
+        if stray := [name for name in content if name in vars(settings)]:
+            warnings.warn(
+                f"{path} has {stray[0]} at its top level, where it is ignored. If it is meant for "
+                "the data, indent it under `data:` and `init_args:`.",
+                stacklevel=2,
+            )
     if settings.get("seed", 0) is None and not isinstance(config.seed_everything, bool):
         settings["seed"] = config.seed_everything
     return parser.instantiate_classes(config).data, config
 
 
-def _expand(args: Sequence[str], rename: Callable[[str], str]) -> Iterator[str]:
-    """The arguments, with each YAML file replaced by what it says of the data."""
+def read_configs(args: Sequence[str]) -> dict[Path, dict[str, Any]]:
+    """The content of each existing YAML file that the arguments name, or a refusal."""
+    names = (value for option, value in _options(args) if option in _CONFIG and value)
+    files = filter(os.path.isfile, map(os.path.expanduser, names))
+    return {path: _read(path) for path in map(Path, files)}
+
+
+def explain(error: ArgumentError) -> str:
+    """jsonargparse's message, without its account of the types that it tried in vain."""
+    lines = (line.strip(" -") for line in str(error).splitlines())
+    return " ".join(dict.fromkeys(line for line in lines if line and not _NOISE.match(line)))
+
+
+def _options(args: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    """Each config or `--data` option with its value, and any other word with None."""
     words = iter(args)
     for word in words:
         option, equals, value = word.partition("=")
-        if option not in ("-c", "--config", "--data"):
-            yield word
+        if option in (*_CONFIG, "--data"):
+            yield option, value if equals else next(words, "")
+        else:
+            yield word, None
+
+
+def _expand(args: Sequence[str], rename: Callable[[str], str]) -> Iterator[str]:
+    """The arguments, with each YAML file replaced by what it says of the data."""
+    for option, value in _options(args):
+        if value is None:
+            yield option
             continue
-        value = value if equals else next(words, "")
-        config: dict[str, Any] = _read(value) if option != "--data" else {"data": value}
-        if "data" not in config and option != "--data":
-            config = config.get("fit", config)
-        for name in ("data", "seed_everything"):
-            if (setting := config.get(name)) is not None:
-                setting = _renamed(setting, rename) if name == "data" else setting
+        folder, config = Path.cwd(), {"data": value}
+        if option in _CONFIG:
+            path = arguments.path("config", value)
+            folder, config = path.parent, _read(path)
+        if isinstance(section := config.get("fit"), dict):
+            config = section | config
+        for name, setting in config.items():
+            if name == "data":
+                setting = _renamed(setting, folder, rename)
+            is_ours = name in ("data", "seed_everything") and setting is not None
+            if is_ours or str(name).startswith("data."):
                 text = setting if isinstance(setting, str) else json.dumps(setting, default=str)
                 yield f"--{name}={text}"
 
 
-def _renamed(data: Any, rename: Callable[[str], str]) -> Any:
+def _renamed(data: Any, folder: Path, rename: Callable[[str], str]) -> Any:
     if isinstance(data, str) and data.endswith((".yaml", ".yml")):
-        data = _read(data)
+        data = _read(folder / Path(data).expanduser())
     if isinstance(data, dict) and "class_path" in data:
         return data | {"class_path": rename(data["class_path"])}
     return rename(data) if isinstance(data, str) else data
 
 
-def _read(name: str) -> dict[str, Any]:
-    path = arguments.path("config", name)
+def _read(path: Path) -> dict[str, Any]:
     try:
-        config = yaml.safe_load(path.read_bytes())
+        text = path.read_text("utf-8-sig")
+        _refuse_repeats(yaml.compose(text, yaml.SafeLoader), path, set())
+        config = get_loader("yaml")(text)  # As `fit` reads numbers and dates.
     except OSError as error:
         raise MissingPathError(f"The config {path} cannot be read ({error.strerror}).") from error
+    except UnicodeDecodeError as error:
+        raise SettingError(f"The config {path} is not UTF-8 text. Save it as UTF-8.") from error
     except yaml.YAMLError as error:
         raise SettingError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(config, dict):
-        raise SettingError(f"{path} is not a config: it needs a `data:` section, as for `fit`.")
+        raise SettingError(f"{path} is not a config: it needs sections such as `data:`.")
     return config
+
+
+def _refuse_repeats(node: yaml.Node | None, path: Path, visited: set[yaml.Node]) -> None:
+    """PyYAML would keep the last of two equal keys, and say nothing."""
+    if not isinstance(node, yaml.CollectionNode) or node in visited:
+        return
+    visited.add(node)
+    children = node.value
+    if isinstance(node, yaml.MappingNode):
+        children, names = [value for _, value in node.value], []
+        for key, _ in node.value:
+            if key.value in names and key.value != "<<":
+                raise SettingError(
+                    f"{path} gives {key.value} a second time, in line {key.start_mark.line + 1}. "
+                    "Keep one of the two."
+                )
+            names.append(key.value)
+    for child in children:
+        _refuse_repeats(child, path, visited)

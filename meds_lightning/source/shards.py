@@ -27,6 +27,7 @@ _SURVEY_SCHEMA = {
     "n_non_finite": pl.Int64(),
     "n_rounded": pl.Int64(),
     "first_time": TIME,
+    "second_time": TIME,
     "birth": TIME,
     "death": TIME,
     "zoned": pl.Boolean(),
@@ -46,7 +47,8 @@ class Shard:
     def survey(self) -> pl.DataFrame:
         """Check every row, and return a row for each subject, in the order of their first rows.
 
-        `first_time` is that of the first event other than birth. `zoned` is null without times.
+        `first_time` is that of the first event other than birth, which includes the rows that are
+        stamped with its time, as sex and race are in OMOP. `zoned` is null without times.
         """
         pieces = [pl.DataFrame(schema=_SURVEY_SCHEMA)]
         for start, columns in self._chunks():
@@ -55,7 +57,9 @@ class Shard:
             # Interleaved subjects make nearly as many runs as rows.
             if sum(map(len, pieces[1:])) > max(len(pieces[0]), _CHUNK_ROWS):
                 pieces = [_combine(pieces)]
-        return _combine(pieces).sort("first_row")
+        first = pl.when(pl.col("first_time") == pl.col("birth")).then("second_time")
+        survey = _combine(pieces).with_columns(first_time=first.otherwise("first_time"))
+        return survey.drop("second_time").sort("first_row")
 
     def cut(self, survey: pl.DataFrame) -> list[tuple["Part", pl.DataFrame]]:
         """Parts of about equal size, each with its rows of `survey`. No subject is divided."""
@@ -162,6 +166,8 @@ def _survey_runs(columns: Columns, start: int) -> pl.DataFrame:
         times = np.minimum.reduceat(np.where(among, time, never), first)
         return pl.Series(pa.array(times, pa.timestamp("us"), mask=times == never))
 
+    first_time = earliest(~is_birth)
+    is_later = time > np.repeat(first_time.to_physical().fill_null(never).to_numpy(), sizes)
     return pl.DataFrame(
         {
             "subject_id": rows["subject_id"][first],
@@ -170,7 +176,8 @@ def _survey_runs(columns: Columns, start: int) -> pl.DataFrame:
             "n_rows": sizes,
             "n_non_finite": np.add.reduceat(non_finite, first, dtype=np.int64),
             "n_rounded": np.add.reduceat(columns.is_rounded("time"), first, dtype=np.int64),
-            "first_time": earliest(~is_birth),
+            "first_time": first_time,
+            "second_time": earliest(~is_birth & is_later),
             "birth": earliest(is_birth),
             "death": earliest(is_death),
         }
@@ -192,9 +199,11 @@ def _all_but_codes(columns: Columns, extra: Sequence[str] = ()) -> pl.DataFrame:
 
 
 def _combine(surveys: list[pl.DataFrame]) -> pl.DataFrame:
-    combined = pl.concat(surveys).group_by("subject_id")
+    first = pl.col("first_time")
+    second = pl.when(first > first.min().over("subject_id")).then(first).otherwise("second_time")
+    combined = pl.concat(surveys).with_columns(second_time=second).group_by("subject_id")
     return combined.agg(
-        pl.col("first_row", "first_time", "birth", "death").min(),
+        pl.col("first_row", "first_time", "second_time", "birth", "death").min(),
         pl.col("last_row", "zoned").max(),
         pl.col("n_rows", "n_non_finite", "n_rounded").sum(),
     ).select(list(_SURVEY_SCHEMA))
