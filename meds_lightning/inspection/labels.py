@@ -50,8 +50,8 @@ def _balance(scope: Scope, dataset: MEDSDataset) -> Iterator[tuple[str, int | No
     found = dict.fromkeys(names, (0, 0)) | {row[0]: row[1:] for row in counts.rows()}
     hidden = scope.disclosure.hidden_parts(np.array([subjects for _, subjects in found.values()]))
     for (label, (n, _)), hide in zip(found.items(), hidden, strict=True):
-        figures = (None, None) if hide else (n, n / len(dataset))
-        yield RARE if label is None else label, *figures
+        shown = RARE if label is None else label
+        yield (shown, None, None) if hide else (shown, n, n / len(dataset))
 
 
 def label_values(scope: Scope) -> pl.DataFrame:
