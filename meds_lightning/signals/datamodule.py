@@ -31,7 +31,9 @@ from meds_lightning.split_names import TRAIN
 from meds_lightning.splits import Split
 
 
-class SignalDataModule(ExactDataModule[Collection, SignalDataset]):  # type: ignore[misc]
+class SignalDataModule(ExactDataModule[Collection, SignalDataset]):
+    """Serves windows of dense recordings to any Lightning model."""
+
     _fit_remedy = (
         "Its patches or its number of channels differ. Save the `patches` attribute of the "
         "DataModule that it was trained with, and pass that as patches."

@@ -18,6 +18,7 @@ from meds_lightning.source.files import PARQUET
 
 NPY, CIFTI, TEXT = (".npy",), (".dtseries.nii",), (".txt", ".csv", ".tsv", ".1d")
 _HEMISPHERES = {"CIFTI_STRUCTURE_CORTEX_LEFT": "L", "CIFTI_STRUCTURE_CORTEX_RIGHT": "R"}
+_CIFTI_CODE = 32  # Among the extensions of a NIfTI header.
 _BLOCK = 1 << 17  # Values. In float64, a block stays in the processor's cache.
 
 
@@ -119,14 +120,19 @@ def _open_npy(path: Path, time_axis: int) -> Recording:
 
 
 def _open_cifti(path: Path) -> Recording:
-    cifti2 = import_extra("nibabel.cifti2", "neuro")
-    with reading(path, "CIFTI-2"):
-        image = cifti2.Cifti2Image.from_filename(path, mmap=False)
-        matrix = image.header.matrix
+    nibabel = import_extra("nibabel", "neuro")
+    with reading(path, "CIFTI-2"), path.open("rb") as file:
+        # Not `nibabel.load`, whose copy of the header takes as long as reading all the values.
+        header = nibabel.Nifti2Header.from_fileobj(file, check=False)
+        if not (found := [each for each in header.extensions if each.get_code() == _CIFTI_CODE]):
+            raise DataError(f"{path} has no CIFTI-2 header. Convert it with wb_command.")
+        matrix = found[0].get_content().matrix
         kinds = [matrix.get_index_map(axis).indices_map_to_data_type for axis in (0, 1)]
         if kinds != ["CIFTI_INDEX_TYPE_SERIES", "CIFTI_INDEX_TYPE_BRAIN_MODELS"]:
             raise DataError(f"{path} has the axes {kinds}. Use a dense time series.")
-        image.dataobj[-1, -1]  # A truncated file fails here, even if it has all of the cortex.
+        values = nibabel.arrayproxy.ArrayProxy(str(path), header, mmap=False)
+        values = values.reshape(header.get_data_shape()[4:])
+        values[-1, -1]  # A truncated file fails here, even if it has all of the cortex.
         cortices = tuple(
             Cortex(
                 _HEMISPHERES[model.brain_structure],
@@ -143,8 +149,8 @@ def _open_cifti(path: Path) -> Recording:
             "For other structures, save the channels as .npy."
         )
     key = "+".join(f"{cortex.hemisphere}{digest(cortex.vertices)}" for cortex in cortices)
-    others = sum(len(cortex.channels) for cortex in cortices) < image.shape[1]
-    return Recording(image.dataobj, cortices, key, ("channels outside the cortex",) * others)
+    others = sum(len(cortex.channels) for cortex in cortices) < values.shape[1]
+    return Recording(values, cortices, key, ("channels outside the cortex",) * others)
 
 
 def _key_of_names(labels: Iterable[str] | None) -> str | None:

@@ -71,7 +71,8 @@ class RunCache:
                 "method": METHOD,
             },
         )
-        tally = tokenize(recording, self.assignment and assignment.patches, tokens, run.path)
+        patches = assignment.patches if self.assignment else None
+        tally = tokenize(recording, patches, tokens, run.path)
         file.check()
         workspace.make(workspace.root / FILE, lambda: content)  # type: ignore[arg-type,return-value]
         return {

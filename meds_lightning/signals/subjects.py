@@ -22,7 +22,7 @@ def split_subjects(ids: Sequence[str], split: Split, split_file: Path | None) ->
     The splits follow one another: train, tuning, held_out, any others, and the subjects in none.
     """
     if type(split) is PredefinedSplit and split.path is not None:
-        split, split_file = PredefinedSplit(), Path(split.path)
+        split_file, split = Path(split.path), PredefinedSplit()
     given = _given_splits(ids, split_file) if split_file else {}
     subjects = pl.DataFrame(
         {"subject_id": ids, "first_time": None, "given_split": [given.get(i) for i in ids]},
@@ -52,7 +52,8 @@ def _given_splits(ids: Sequence[str], path: Path) -> dict[str, str]:
     """
     listed: dict[str, str] = dict(read_split_file(path, text_ids=True).rows())
     given = {subject: listed[subject] for subject in ids if subject in listed}
-    rows, subjects = defaultdict(list), defaultdict(list)
+    rows: dict[str, list[str]] = defaultdict(list)
+    subjects: dict[str, list[str]] = defaultdict(list)
     for found, names in ((rows, listed), (subjects, ids)):
         for name in sorted(set(names) - set(given)):
             found[_BARE.sub("", name, count=1)].append(name)
