@@ -104,7 +104,7 @@ class Fit:
         meaning = [settings[name] for name in ("step", "features", "actions", "normalize")]
         exact = json.dumps([meaning, self.edges]).encode()
         numbers = np.arcsinh([n for pair in self.scaling.values() for n in pair or (0.0, 0.0)])
-        weights = noise(np.arange(len(numbers)), "scaling") / 2**64 + 0.5
+        weights = noise(np.arange(len(numbers)), "scaling") / 2.0**64 + 0.5
         return Signature(hashlib.sha256(exact).hexdigest()[:16], float(numbers @ weights))
 
     @cached_property
