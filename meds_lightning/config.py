@@ -19,7 +19,7 @@ T = TypeVar("T")
 _CONFIG = ("-c", "--config")
 _NOISE = re.compile(
     "Does not validate against any|Subtypes:|Errors:|Given value type:|Expected a <class 'NoneType"
-    "|Given value: (NestedArg|Namespace|OrderedDict|[{[])|Problem with given class_path"
+    "|Given value: (NestedArg|Namespace|OrderedDict|[{[])|Problem with given class_path|Expected a path but"
 )
 
 
@@ -72,7 +72,8 @@ def read_configs(args: Sequence[str]) -> dict[Path, dict[str, Any]]:
 
 def explain(error: ArgumentError) -> str:
     """jsonargparse's message, without its account of the types that it tried in vain."""
-    lines = (line.strip(" -") for line in str(error).splitlines())
+    text = str(error).replace("Expected a dot import path string:", "No such class is known:")
+    lines = (line.strip(" -") for line in text.splitlines())
     return " ".join(dict.fromkeys(line for line in lines if line and not _NOISE.match(line)))
 
 

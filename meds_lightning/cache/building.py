@@ -95,8 +95,8 @@ class Cache:
 
     def _clear_superseded(self, head: Json) -> None:
         """Remove interrupted builds of the same thing from bytes that have changed since."""
-        for lock in self.root.glob(f"*{locks.SUFFIX}"):  # Complete entries have none.
-            other = Holding.at(lock.with_suffix(""))
+        for path in locks.entries_with_locks(self.root):  # Complete ones have none.
+            other = Holding.at(path)
             if other and other.state == "unfinished" and other.path.name != head["key"]:
                 same_settings = hash_of(other.settings) == hash_of(head["settings"])
                 if same_settings and other.origin == head["origin"]:

@@ -22,13 +22,15 @@ from meds_lightning.cache.fingerprints import Memo
 from meds_lightning.cache.workspace import Workspace
 from meds_lightning.errors import CacheError
 
+State = Literal["complete", "unfinished", "damaged"]
+
 
 @dataclass(frozen=True)
 class Holding:
     """An entry of any kind and version, in any state. No file is hashed to tell which."""
 
     path: Path
-    state: Literal["complete", "unfinished", "damaged"]
+    state: State
     origin: str
     settings: Json
 
@@ -37,13 +39,14 @@ class Holding:
         """None unless the folder has both an entry's name and a manifest or an intent of ours."""
         if not ENTRY_NAME.fullmatch(path.name) or path.is_symlink():
             return None
+        state: State
         if head := read_json(path / MANIFEST):
             state = "complete" if read_manifest(path) else "damaged"
         elif head := read_json(Workspace(path).scratch / INTENT):
             state = "unfinished"
         else:
             return None
-        return cls(path, state, head.get("origin", ""), head.get("settings", {}))  # type: ignore[arg-type]
+        return cls(path, state, head.get("origin", ""), head.get("settings", {}))
 
     @property
     def kind(self) -> str:
@@ -83,8 +86,8 @@ def erase(entry: Path) -> None:
 
 def sweep(root: Path) -> None:
     """Remove the locks of entries that are gone and, if all are, the remembered fingerprints."""
-    for lock in root.glob(f"*{locks.SUFFIX}"):
-        if ENTRY_NAME.fullmatch(lock.stem) and not (entry := lock.with_suffix("")).exists():
+    for entry in locks.entries_with_locks(root):
+        if ENTRY_NAME.fullmatch(entry.name) and not entry.exists():
             with suppress(Timeout), locks.locked(entry, wait=False):
                 locks.discard_lock(entry)
     if not holdings(root):

@@ -1,5 +1,6 @@
 """The lock beside an entry. The operating system releases it when its holder dies."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -7,11 +8,17 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-SUFFIX = ".lock"
+_SUFFIX = ".lock"
 
 
 def lock_path(entry: Path) -> Path:
-    return entry.with_suffix(SUFFIX)
+    return entry.with_suffix(_SUFFIX)
+
+
+def entries_with_locks(root: Path) -> list[Path]:
+    """Every build asks, among thousands of entries, so this makes no `Path` of the others."""
+    names = os.listdir(root) if root.is_dir() else []  # noqa: PTH208
+    return [root / name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX)]
 
 
 @contextmanager

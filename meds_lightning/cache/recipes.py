@@ -18,6 +18,7 @@ import numpy as np
 from meds_lightning.errors import SettingError
 
 _PACKAGE = __name__.partition(".")[0]
+_PUBLIC_MODULES = (f"{_PACKAGE}.trajectories", f"{_PACKAGE}.signals", _PACKAGE)
 
 
 class Recipe:
@@ -50,7 +51,9 @@ class Recipe:
 
 def class_path(cls: type) -> str:
     """Our own classes go by their public name, so that stored files outlive a reorganisation."""
-    module = _PACKAGE if cls.__module__.startswith(f"{_PACKAGE}.") else cls.__module__
+    module = cls.__module__
+    if module.startswith(f"{_PACKAGE}."):
+        module = next(filter(module.startswith, _PUBLIC_MODULES))
     return f"{module.replace('__mp_main__', '__main__')}.{cls.__qualname__}"
 
 

@@ -72,9 +72,10 @@ def read_table(path: Path) -> pa.Table:
         with open_parquet(path) as file:
             return file.read()
     try:
+        content = path.read_text("utf-8-sig").lstrip().encode()
         # The header is read as a row, since polars would rename a repeated column and read on.
-        frame = pl.read_csv(path.read_bytes().lstrip(), has_header=False, infer_schema=False)
-    except pl.exceptions.PolarsError as error:
+        frame = pl.read_csv(content, has_header=False, infer_schema=False)
+    except (UnicodeDecodeError, pl.exceptions.PolarsError) as error:
         raise DataError(
             f"{path} is not a readable CSV file ({str(error).splitlines()[0]}). "
             "Save it as UTF-8, with commas between the columns and their names in the first line."

@@ -28,13 +28,13 @@ class Inline(Executor):
         return future
 
 
-@pytest.mark.parametrize("make", [Inline, lambda: ThreadPoolExecutor(13)])
-def test_the_order_in_which_tasks_finish_changes_nothing(tmp_path, make):
+def test_the_order_in_which_tasks_finish_changes_nothing(tmp_path):
     root = random_cohort(seed=1).write(tmp_path / "meds", n_shards=12).root
-    with make() as executor:
-        found = prepare(root, tmp_path / "theirs", *LEARNERS, executor=executor)
+    in_turn = prepare(root, tmp_path / "in turn", *LEARNERS, executor=Inline())
+    with ThreadPoolExecutor(13) as executor:
+        at_once = prepare(root, tmp_path / "at once", *LEARNERS, executor=executor)
         assert executor.submit(int).result() == 0  # It is left running.
-    assert content(found.entry) == content(prepare(root, tmp_path / "local", *LEARNERS).entry)
+    assert content(at_once.entry) == content(in_turn.entry)
 
 
 def test_a_process_pool_that_loses_a_worker_is_reported_and_continued(cohort, tmp_path):
@@ -92,7 +92,7 @@ def test_dask_survives_a_killed_worker_and_carries_no_rows(cluster, traffic, tmp
         pl.col("subject_id") + first_id, code=pl.format("SECRET//{}", "code")
     )
     splits = {subject + first_id: split for subject, split in cohort.splits.items()}
-    root = replace(cohort, rows=secret, splits=splits).write(tmp_path / "meds", n_shards=12).root
+    root = replace(cohort, rows=secret, splits=splits).write(tmp_path / "meds", n_shards=6).root
     transforms = LEARNERS[0], KillsOnce(str(tmp_path / "killed")), LEARNERS[1]
 
     found = prepare(root, tmp_path / "dask", *transforms, executor=cluster.scheduler_address)

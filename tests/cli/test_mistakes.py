@@ -134,6 +134,13 @@ def test_a_wrong_option(run, command, option):
     assert (WRONG_DATA | WRONG_FIT)[option] in mistake(run, command, "-c", "c.yaml", option)
 
 
+def test_a_misspelt_key_is_named_without_quoting_the_whole_config(run, tmp_path):
+    (tmp_path / "c.yaml").write_text(CONFIG.replace("train_fraction", "fraction"), "utf-8")
+    message = mistake(run, "prepare", "-c", "c.yaml")
+    assert "fraction" in message
+    assert "TemporalSplit" not in message
+
+
 def test_no_arguments_ask_for_data_dir(run):
     assert "data_dir" in mistake(run, "prepare")
 

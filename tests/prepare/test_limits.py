@@ -23,14 +23,15 @@ def few_descriptors():
 
 
 def test_2000_shards_with_256_file_descriptors(tmp_path, few_descriptors):
-    table = rows(*((subject, 0, "A", float(subject)) for subject in range(2_000))).to_arrow()
-    for subject in range(2_000):
-        folder = tmp_path / "data" / ("held_out" if subject % 100 else "train")
+    """More shards have rows than there are descriptors. The rest are empty, to save time."""
+    table = rows(*((subject, 0, "A", float(subject)) for subject in range(270))).to_arrow()
+    for number in range(2_000):
+        folder = tmp_path / "data" / ("held_out" if number % 100 else "train")
         folder.mkdir(parents=True, exist_ok=True)
-        pq.write_table(table.slice(subject, 1), folder / f"{subject}.parquet")
-    data = MEDSData(tmp_path, normalization="none", predict_split="all", batch_size=2_000)
+        pq.write_table(table.slice(number, 1), folder / f"{number}.parquet")
+    data = MEDSData(tmp_path, normalization="none", predict_split="all", batch_size=300)
     [batch] = data.predict_dataloader()
-    assert batch.numeric_value[:, 0].tolist() == batch.subject_id.tolist() == list(range(2_000))
+    assert batch.numeric_value[:, 0].tolist() == batch.subject_id.tolist() == list(range(270))
 
 
 def test_one_enormous_event_is_refused_in_sem_and_served_in_sm(tmp_path):

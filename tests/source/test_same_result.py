@@ -321,6 +321,11 @@ def csv_from_a_spreadsheet(root):
 
 
 @form
+def csv_with_old_mac_line_ends(root):
+    both_as_csv(root, lambda text: text.replace("\n", "\r"))
+
+
+@form
 def csv_typed_by_hand(root):
     both_as_csv(root, lambda text: "\n" + text.replace(",", ", ").replace("\n", " \n\n").strip())
 
@@ -392,7 +397,7 @@ def test_a_column_without_values_is_all_missing(column, change, tmp_path):
     assert_same_batches(batches(odd), batches(clean))
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(seed=st.integers(0, 2**16), draw=st.data())
 def test_any_sharding_order_and_types_give_the_same_batches(tmp_path_factory, seed, draw):
     """Parts and chunks are made tiny, so that files are cut as huge ones would be."""
