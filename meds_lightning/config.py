@@ -19,7 +19,7 @@ T = TypeVar("T")
 _CONFIG = ("-c", "--config")
 _NOISE = re.compile(
     "Does not validate against any|Subtypes:|Errors:|Given value type:|Expected a <class 'NoneType"
-    "|Given value: (NestedArg|Namespace|OrderedDict|[{[])|Problem with given class_path|Expected a path but"
+    "|Given value: (NestedArg|Namespace|OrderedDict|[{[])|Problem with given class_path"
 )
 
 
@@ -70,9 +70,10 @@ def read_configs(args: Sequence[str]) -> dict[Path, dict[str, Any]]:
     return {path: _read(path) for path in map(Path, files)}
 
 
-def explain(error: ArgumentError) -> str:
+def explain(error: BaseException) -> str:
     """jsonargparse's message, without its account of the types that it tried in vain."""
     text = str(error).replace("Expected a dot import path string:", "No such class is known:")
+    text = re.sub("Expected a path but .* either not accessible or invalid", "", text)
     lines = (line.strip(" -") for line in text.splitlines())
     return " ".join(dict.fromkeys(line for line in lines if line and not _NOISE.match(line)))
 

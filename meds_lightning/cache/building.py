@@ -121,13 +121,14 @@ def _begin(path: Path, head: Json) -> Workspace:
     found = set(path.glob("*"))
     if found and (path / MANIFEST in found or workspace.scratch not in found):
         try:
-            shutil.rmtree(path)
+            (path / MANIFEST).unlink(missing_ok=True)
         except OSError as error:
             raise CacheError(
                 f"The cache entry {path} is damaged, and cannot be replaced ({error.strerror}). "
                 "Pass a cache_dir that is writable, or have its owner prepare it again."
             ) from error
         warnings.warn(f"The cache entry {path} is damaged: rebuilding it.", stacklevel=2)
+        shutil.rmtree(path, ignore_errors=True)  # What stays has no receipt, and is made again.
     workspace.scratch.mkdir(parents=True, exist_ok=True)
     workspace.make(workspace.scratch / INTENT, lambda: json.dumps(head).encode())
     return workspace

@@ -79,7 +79,10 @@ def open_entry(path: Path) -> Entry | None:
     """The entry, if every file is as its manifest says."""
     if not (manifest := read_manifest(path)):
         return None
-    files = _fingerprint(path, list(manifest["files"]))
+    try:
+        files = _fingerprint(path, list(manifest["files"]))
+    except Refusal:  # Another process found it damaged first, and is replacing it.
+        return None
     if {name: file.sha256 for name, file in files.items()} != manifest["files"]:
         return None
     return Entry(path, manifest["result"], files=files)

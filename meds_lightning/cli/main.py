@@ -56,7 +56,8 @@ def _users_mistake(error: BaseException) -> str | None:
         if isinstance(cause, _MISTAKES) or _is_of_trainer_settings(cause):
             return str(cause)
         cause = cause.__cause__
-    return explain(error) if isinstance(error, argparse.ArgumentError) else None
+    is_wrapped = str(error).startswith("Does not validate against")  # Older ones keep no cause.
+    return explain(error) if is_wrapped or isinstance(error, argparse.ArgumentError) else None
 
 
 def _is_of_trainer_settings(error: BaseException) -> bool:

@@ -30,7 +30,7 @@ def check_one_task(frames: Mapping[Path, pl.DataFrame]) -> None:
         )
         for path, frame in frames.items()
     )
-    value = pl.nth(2) if labels.columns[2] != "file" else pl.lit(0)
+    value = pl.col(next(iter(frames.values())).columns[-1])  # The time, if there are no values.
     contested = labels.filter(value.n_unique().over("subject_id", "prediction_time") > 1)
     if found := _overlap(labels, "folder") or _overlap(contested, "name", "prediction_time"):
         raise DataError(

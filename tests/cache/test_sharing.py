@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from meds_lightning.cache import Fingerprint
 from meds_lightning.cache.inventory import holdings
 from meds_lightning.errors import CacheError
 from tests.cache import jobs
@@ -37,6 +38,19 @@ def test_without_locks_a_race_only_wastes_work(cohort, cache_dir, expected):
     run_race(False, cohort.root, cache_dir)
     entry = prepare(cohort.root, cache_dir).entry
     assert (entry.is_new, content(entry)) == (False, expected)
+
+
+def test_an_entry_that_another_process_removes_while_it_is_checked(cache_dir, monkeypatch):
+    path, original = toy(cache_dir).path, Fingerprint.of
+    (path / "first").write_text("wrong")
+
+    def too_late(file):
+        monkeypatch.setattr(Fingerprint, "of", original)
+        shutil.rmtree(path)
+        return original(file)
+
+    monkeypatch.setattr(Fingerprint, "of", too_late)
+    assert content(toy(cache_dir))["first"] == b"first a"
 
 
 @pytest.fixture

@@ -110,7 +110,7 @@ WRONG_DATA = {
     "--data.batch_size=0": "batch_size=0 is not valid",
     "--data.batch_size=many": "many",
     "--data.bach_size=3": "bach_size",
-    "--data.batch_mode=flat": "SEM",
+    "--data.batch_mode=flat": "batch_mode",
     "--data.split=NoSuchSplit": "NoSuchSplit",
     "--data.cache_dir=c.yaml/cache": "Pass a cache_dir",
 }

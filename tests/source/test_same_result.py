@@ -154,7 +154,7 @@ def meds_0_3_0(root):
 TYPES = {
     "subject_id": [pa.int32(), pa.uint16(), pa.float64(), pa.decimal128(20), pa.string()],
     "time": [pa.timestamp("ns"), pa.timestamp("ms"), pa.timestamp("s")],
-    "code": [pa.string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())],
+    "code": [pa.string(), pa.large_string(), pa.dictionary(pa.int8(), pa.string())],
     "numeric_value": [pa.float64(), pa.int16(), pa.int64(), pa.decimal128(9, 2)],
 }
 for _name, _kinds in TYPES.items():
