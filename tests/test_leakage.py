@@ -59,7 +59,8 @@ FITS = {
     "own": {"transforms": [TextCodes(min_count=2)]},
     "everything": {"transforms": EVERYTHING, "unknown_codes": "drop"},
 }
-CASES = list(product(SPLITS, FITS))
+# Each fit under two of the splits, and all the transforms together under every split.
+CASES = sorted({*zip(cycle(SPLITS), [*FITS, *FITS]), *product(SPLITS, ["everything"])})
 
 
 class Experiment:

@@ -187,3 +187,22 @@ def test_ours_need_no_arguments_values_statics_or_events(tmp_path, lacks, style,
     expected = {"values": ["A", start, "B", end], "statics": [start, *a, *b, end], "events": a + b}
     assert histories(data, "all") == [expected[lacks]] * 3
     assert len(data.vocabulary.to_frame()) == data.vocab_size
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        FilterRareCodes(keep=""),
+        ClipOutliers(0.4, 0.6),
+        QuantileBins(),
+        QuantileBins(style="shared"),
+        TimeGapTokens(),
+        AgeTokens(),
+        TimelineTokens(),
+    ],
+)
+def test_ours_leave_an_unknown_row_alone(transform):
+    frame = rows((1, 0, "MEDS_BIRTH"), (1, 1, "A", 1), (1, 1, None, 99), (1, 2, "A", 2))
+    summary = transform.summarize(frame)
+    result = transform.apply(frame, None if summary is None else transform.merge([summary]))
+    assert result.filter(CODE.is_null()).equals(frame[2])
