@@ -1,14 +1,14 @@
 """`fit`, `validate`, `test` and `predict`."""
 
 import warnings
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-import torch
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
+from meds_lightning.loading.checkpoints import read_checkpoint
 from meds_lightning.predictions import MEDSPredictionWriter
 
 _FROM_ANY_DATA = ("vocab_size", "num_classes", "class_counts")
@@ -28,6 +28,7 @@ class MEDSCLI(LightningCLI):
             "save_config_kwargs": {"overwrite": True},  # A requeued job writes to its old folder.
         }
         self._linked = [*_FROM_ANY_DATA, *_FROM_SOME_DATA]
+        self._saved_hyperparameters: dict[str, Any] = {}
         super().__init__(*args, **(defaults | kwargs))
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -47,6 +48,8 @@ class MEDSCLI(LightningCLI):
         super().parse_arguments(parser, args)
         command = self.config.get("subcommand")
         config = self.config[command] if command else self.config
+        if (path := config.get("ckpt_path")) and Path(path).is_file():
+            self._saved_hyperparameters = read_checkpoint(Path(path)).get("hyper_parameters", {})
         named = config.get("data.class_path") if config.get("data") else None
         data = resolve_name(named) if named else self.datamodule_class
         self._linked = [
@@ -86,17 +89,10 @@ class MEDSCLI(LightningCLI):
         (saved.setdefault("init_args", {}) if self.subclass_mode_model else saved)[name] = value
         return value
 
-    @cached_property
-    def _saved_hyperparameters(self) -> dict[str, Any]:
-        path = self._get(self.config, "ckpt_path")
-        if not (path and Path(path).is_file()):
-            return {}
-        return torch.load(path, "cpu", weights_only=True, mmap=True).get("hyper_parameters", {})
-
 
 def _offers(data_class: object, name: str) -> bool:
     return data_class is not None and (name in _FROM_ANY_DATA or hasattr(data_class, name))
 
 
 def run(command: str, args: list[str]) -> None:
-    MEDSCLI(parser_kwargs={"prog": "meds-lightning"})
+    MEDSCLI(parser_kwargs={"prog": "meds-lightning", "exit_on_error": False})

@@ -13,16 +13,22 @@ from meds_lightning.loading.identity import check_format
 FORMAT, VERSION = "meds_lightning.datamodule", 1
 
 
-def read_state(path: Path) -> dict[str, Any] | None:
-    """Our state in a checkpoint, under whichever class name it was saved. No code in it is run."""
+def read_checkpoint(path: Path, what: str = "not") -> dict[str, Any]:
+    """No code in it is run, and its tensors are mapped, not read."""
     try:
         checkpoint = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, OSError) as error:
         raise DataError(
-            f"{path} is neither a saved fit nor a checkpoint that loads with weights_only. It is "
-            "damaged, or a model saved objects in it: see torch.serialization.add_safe_globals."
+            f"{path} is {what} a checkpoint that loads with weights_only. It is another kind of "
+            "file, or damaged, or a model saved objects in it: see "
+            "torch.serialization.add_safe_globals."
         ) from error
-    for state in checkpoint.values() if isinstance(checkpoint, dict) else ():
+    return checkpoint if isinstance(checkpoint, dict) else {}
+
+
+def read_state(path: Path) -> dict[str, Any] | None:
+    """Our state in a checkpoint, under whichever class name it was saved."""
+    for state in read_checkpoint(path, "neither a saved fit nor").values():
         if isinstance(state, dict) and state.get("format") == FORMAT:
             check_format(state, FORMAT, VERSION)
             return state

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import lightning.pytorch
@@ -30,7 +29,12 @@ def _left_alone(hook: str) -> Any:
     To a Trainer of the other namespace it would look overridden, and displace the model's.
     """
 
-    return property(lambda self: getattr(self._namespace.LightningDataModule, hook).__get__(self))
+    def bind(self: Any) -> Any:
+        legacy = isinstance(self.trainer, pytorch_lightning.Trainer)
+        base = (pytorch_lightning if legacy else lightning.pytorch).LightningDataModule
+        return getattr(base, hook).__get__(self)
+
+    return property(bind)
 
 
 class ExactDataModule(  # type: ignore[misc]
@@ -101,11 +105,6 @@ class ExactDataModule(  # type: ignore[misc]
             self._run = state_dict["run"]
 
     @property
-    def _namespace(self) -> ModuleType:
-        legacy = isinstance(self.trainer, pytorch_lightning.Trainer)
-        return pytorch_lightning if legacy else lightning.pytorch
-
-    @property
     def _running(self) -> lightning.pytorch.Trainer | None:
         return self.trainer if is_running(self.trainer) else None
 
@@ -115,7 +114,8 @@ class ExactDataModule(  # type: ignore[misc]
         if failure is not None:
             raise failure
         self._driver()  # It must be in place before a checkpoint is loaded.
-        self.hparams["seed"] = self._seed  # So that `load_from_checkpoint` gives the same batches.
+        if self.hparams.get("seed", 0) is None:
+            self.hparams["seed"] = self._seed  # So that `load_from_checkpoint` has the same one.
         return super()._set_up(stage)
 
     def _fixed_loader(self, split: str, training: bool = False) -> DataLoader[Any]:

@@ -69,7 +69,7 @@ class Follower(lightning.pytorch.Callback, pytorch_lightning.Callback):  # type:
     @property
     def bookmark(self) -> Bookmark | None:
         before, after, clock = self._marks
-        mark = before if self._clock == clock else after
+        mark = before if _clock(self.trainer) == clock else after
         n_closed = self.trainer.fit_loop.epoch_progress.current.processed  # type: ignore[attr-defined]
         if mark and mark.ends_epoch and mark.epoch < n_closed:
             return Bookmark(mark.epoch + 1, 0, mark.total)
@@ -84,17 +84,14 @@ class Follower(lightning.pytorch.Callback, pytorch_lightning.Callback):  # type:
         return loader in ours or not ours
 
     def position(self) -> tuple[int, int] | None:
-        step = self.trainer.fit_loop.batch_idx + 1
-        return (self.trainer.current_epoch, step) if step < self._epoch_length else None
+        here = _reached(self.trainer)
+        return None if here.ends_epoch else (here.epoch, here.step)
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        total = trainer.fit_loop.total_batch_idx + 1
-        self._marks = _Marks(after=Bookmark(trainer.current_epoch, 0, total))
+        self._marks = _Marks(after=_reached(trainer)._replace(step=0, ends_epoch=False))
 
     def on_train_batch_start(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
-        step, total = trainer.fit_loop.batch_idx + 1, trainer.fit_loop.total_batch_idx + 1
-        after = Bookmark(trainer.current_epoch, step, total, step == self._epoch_length)
-        self._marks = _Marks(self.bookmark, after, self._clock)
+        self._marks = _Marks(self.bookmark, _reached(trainer), _clock(trainer))
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if after := self._marks.after:
@@ -108,24 +105,27 @@ class Follower(lightning.pytorch.Callback, pytorch_lightning.Callback):  # type:
         if trainer.state.fn != "fit":
             return
         self._marks = _Marks()
-        if FORMAT in checkpoint:
+        if FORMAT in checkpoint and "loops" in checkpoint:
             check_format(checkpoint[FORMAT], FORMAT, VERSION)
             mark = Bookmark(*checkpoint[FORMAT]["at"])
             self._marks = _Marks(after=mark)
             n_logged = checkpoint["global_step"] if pl_module.automatic_optimization else mark.total
             checkpoint["loops"]["fit_loop"] |= _counters(mark, n_logged)
 
-    @property
-    def _clock(self) -> tuple[int, int]:
-        """Moves when the weights do. Under manual optimization that may be in any batch."""
-        trainer = self.trainer
-        if trainer.lightning_module.automatic_optimization:
-            return trainer.global_step, 0
-        return trainer.global_step, trainer.fit_loop.epoch_loop.batch_progress.total.processed  # type: ignore[attr-defined]
 
-    @property
-    def _epoch_length(self) -> int | float:
-        return self.trainer.num_training_batches
+def _reached(trainer: Trainer) -> Bookmark:
+    """The bookmark after the latest batch that was begun. Lightning has no public way to ask."""
+    batches = trainer.fit_loop.epoch_loop.batch_progress
+    step = batches.current.ready
+    ends_epoch = batches.is_last_batch or step >= trainer.num_training_batches
+    return Bookmark(trainer.current_epoch, step, batches.total.ready, ends_epoch)
+
+
+def _clock(trainer: Any) -> tuple[int, int]:
+    """Moves when the weights do. Under manual optimization that may be in any batch."""
+    if trainer.lightning_module.automatic_optimization:
+        return trainer.global_step, 0
+    return trainer.global_step, trainer.fit_loop.epoch_loop.batch_progress.total.processed
 
 
 def _counters(mark: Bookmark, n_logged: int) -> dict[str, Any]:

@@ -29,7 +29,8 @@ class _Packer(pickle.Pickler):
         self.size = 0
 
     def persistent_id(self, obj: Any) -> _Slot | None:
-        if type(obj) is not Tensor or obj.layout != torch.strided or obj.is_nested:
+        is_plain = type(obj) is Tensor and obj.layout == torch.strided and not obj.is_nested
+        if not (is_plain and obj.is_cpu):
             return None
         slot = (self.size, obj.dtype, tuple(obj.shape))
         self.tensors[slot] = obj

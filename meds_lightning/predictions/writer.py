@@ -125,9 +125,10 @@ class MEDSPredictionWriter(lightning.pytorch.Callback, pytorch_lightning.Callbac
 
     def _begin(self, trainer: Trainer) -> dict[str, Any]:
         """Find every fault that can be found before the model has run."""
-        loaders = trainer.predict_dataloaders
-        loader = loaders[0] if isinstance(loaders, list | tuple) and len(loaders) == 1 else loaders
-        if loader is None or not isinstance(getattr(loader, "sampler", None), FixedSampler):
+        loader: Any = trainer.predict_dataloaders
+        if type(loader) in (list, tuple) and len(loader) == 1:
+            [loader] = loader
+        if not isinstance(getattr(loader, "sampler", None), FixedSampler):
             raise SettingError(
                 "MEDSPredictionWriter cannot tell which samples these batches hold. Give `predict` "
                 "a meds_lightning DataModule, or one of its evaluation loaders."

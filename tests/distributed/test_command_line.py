@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from meds_lightning import MEDSCLI, MEDSClassifier, MEDSDataModule
-from meds_lightning.errors import MismatchError
+from meds_lightning.errors import DataError, MismatchError
 from tests.distributed.ranks import BIN, run_together
 from tests.loading.probes import QUIET, Probe
 
@@ -84,6 +84,12 @@ def test_a_model_gets_the_arguments_that_it_takes(cohort, model, by_name):
 def test_a_fault_in_a_linked_property_is_not_swallowed(cohort):
     with pytest.raises(Exception, match="misspelt"):
         run("--model=MEDSClassifier", "--data=Broken", f"--data.data_dir={cohort.root}", run=False)
+
+
+def test_a_file_that_is_no_checkpoint_is_named(cohort):
+    Path("config.yaml").write_text("model: MEDSClassifier")
+    with pytest.raises(DataError, match=r"config\.yaml is not a checkpoint"):
+        run("fit", "-c", "config.yaml", *data_of(cohort), "--ckpt_path=config.yaml")
 
 
 def test_every_subcommand_takes_a_checkpoint(cohort):

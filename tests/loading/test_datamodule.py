@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import lightning.pytorch
 import numpy as np
+import polars as pl
 import pytest
 import pytorch_lightning
 import torch
@@ -24,6 +25,7 @@ from meds_lightning import (
 )
 from meds_lightning.errors import MismatchError, SettingError
 from tests.checks import assert_same_batches
+from tests.cohorts import write
 from tests.loading.probes import LAYOUTS, Probe, Probing, fit, numbers, trainer, windows
 
 SETTINGS = {"max_seq_len": 6, "batch_size": 6}
@@ -90,6 +92,19 @@ def test_evaluation_may_change_anything_but_the_fit(cohort, reader, weights_only
     for run in (trainer().validate, trainer().test, trainer().predict):
         with pytest.raises(MismatchError, match="another fit"):
             run(model, reader(cohort.root, normalization="none"), ckpt_path=path)
+
+
+def test_class_indices_mean_what_they_did_in_training(cohort, tmp_path):
+    def with_classes(folder, *names):
+        value = pl.Series("categorical_value", names * 74)[:74]
+        write(cohort.labels[:, :2].with_columns(value), tmp_path / folder / "0.parquet")
+        return cohort.data(task_labels_dir=tmp_path / folder)
+
+    path, other = saved(with_classes("all", "a", "b", "c")), with_classes("some", "b", "c")
+    trainer().test(Probe(), other, path, verbose=False)
+    [batch] = other.test_dataloader()
+    names = other.test_dataset.labels_df["categorical_value"]
+    assert batch.label.tolist() == ["abc".index(name) for name in names]
 
 
 def test_a_checkpoint_without_our_state_is_used_with_a_warning(cohort):

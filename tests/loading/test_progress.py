@@ -1,5 +1,6 @@
 """Resuming under a Trainer. These tests depend most on the version of Lightning."""
 
+import os
 import signal
 import sys
 from contextlib import contextmanager
@@ -12,7 +13,8 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loops import progress
 
-from meds_lightning import MEDSDataset
+from meds_lightning import MEDSDataModule, MEDSDataset
+from tests.distributed import slurm
 from tests.loading.probes import LAYOUTS, Probe, Probing, fit, numbers, trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Be aware that when using `ckpt_path`")
@@ -241,6 +243,41 @@ def test_a_loader_without_its_datamodule_resumes_from_the_end_of_a_batch(cohort)
     trainer(max_epochs=3, callbacks=Saver(on_train_batch_end=6)).fit(whole, loader())
     trainer(max_epochs=3).fit(resumed, loader(), ckpt_path="on_train_batch_end.ckpt")
     assert_continues(resumed, whole, 6)
+
+
+def test_a_subclass_may_wrap_the_loader_in_something_without_a_length(cohort):
+    class Stream:
+        def __init__(self, loader):
+            self.loader = loader
+
+        def __iter__(self):
+            return iter(self.loader)
+
+    class Wrapping(MEDSDataModule):
+        def train_dataloader(self):
+            return Stream(super().train_dataloader())
+
+    data = Wrapping(cohort.root, **SETTINGS)
+    saver = Saver(on_after_backward=7, on_train_batch_end=4, on_train_epoch_end=2)
+    whole = fit(data, callbacks=saver, max_epochs=3)
+    assert whole.trained == fit(cohort.data(**SETTINGS), max_epochs=3).trained
+    for hook, n_done in zip(saver.left, [6, 4, 8], strict=True):
+        assert_continues(fit(data, ckpt_path=f"{hook}.ckpt", max_epochs=3), whole, n_done)
+
+
+def test_lightnings_own_requeue_on_slurm(cohort, monkeypatch):
+    class Requeued(Probe):
+        def on_after_backward(self):
+            if len(self.trained) == 7:
+                signal.raise_signal(signal.SIGUSR1)
+
+    slurm.install(Path("bin"))
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=os.pathsep)
+    for name, value in {"JOB_ID": 1, "NTASKS": 1, "PROCID": 0, "LOCALID": 0, "NODEID": 0}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    whole = fit(cohort.data(**SETTINGS), Requeued(), max_epochs=3)
+    assert slurm.REQUEUED.exists()
+    assert_continues(fit(cohort.data(**SETTINGS), max_epochs=3), whole, 6)
 
 
 def test_skipped_batches_are_not_read(cohort, monkeypatch):
