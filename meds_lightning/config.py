@@ -73,7 +73,7 @@ def read_configs(args: Sequence[str]) -> dict[Path, dict[str, Any]]:
 def explain(error: BaseException) -> str:
     """jsonargparse's message, without its account of the types that it tried in vain."""
     text = str(error).replace("Expected a dot import path string:", "No such class is known:")
-    text = re.sub("Expected a path but .* either not accessible or invalid", "", text)
+    text = re.sub("Expected a (config )?path but .* either not accessible or invalid", "", text)
     lines = (line.strip(" -") for line in text.splitlines())
     return " ".join(dict.fromkeys(line for line in lines if line and not _NOISE.match(line)))
 

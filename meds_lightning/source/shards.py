@@ -190,7 +190,8 @@ def _all_but_codes(columns: Columns, extra: Sequence[str] = ()) -> pl.DataFrame:
     if "numeric_value" in names:
         series.append(columns.floats("numeric_value"))
     series += [columns.anything(name) for name in extra if name in names and name not in ROW_SCHEMA]
-    rows = pl.DataFrame(series)
+    # Not from the list: the first time that polars is given one, it is not safe among threads.
+    rows = pl.DataFrame({each.name: each for each in series})
     for name in ("numeric_value", *extra):
         if name not in rows.columns or rows[name].dtype == pl.Null:
             dtype = {"numeric_value": pl.Float32, "text_value": pl.String}.get(name, pl.Null)
