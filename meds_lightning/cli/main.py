@@ -36,11 +36,13 @@ def main() -> None:
         return
     # As under `python -m`, so that YAML can name a user's classes.
     sys.path.append(str(Path.cwd()))
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     args.remove(command)
     try:
         read_configs(args)  # Lightning would read them later, less strictly and with no file name.
-        import_module(f"meds_lightning.cli.{_COMMANDS[command][0]}").run(command, args)
+        module = import_module(f"meds_lightning.cli.{_COMMANDS[command][0]}")
+        # Only now, since importing Lightning sets a format of its own.
+        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+        module.run(command, args)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
