@@ -6,7 +6,11 @@ import signal
 import time
 from pathlib import Path
 
-from tests.loading.probes import Probe
+import yaml
+
+from tests.loading.probes import QUIET, Probe, fit
+
+SETTINGS = {"max_seq_len": 6, "batch_size": 3}
 
 
 class Recorder(Probe):
@@ -36,3 +40,16 @@ def recorded(name, n_ranks=2):
 
     ranks = (json.loads(Path(f"{name}{rank}.json").read_text()) for rank in range(n_ranks))
     return [[list(map(tuples, batch)) for batch in batches] for batches in ranks]
+
+
+def write_config(model, **data):
+    config = {
+        "model": f"tests.distributed.jobs.{model}",
+        "data": {"class_path": "MEDSDataModule", "init_args": SETTINGS | data},
+        "trainer": QUIET | {"max_epochs": 3},
+    }
+    Path("config.yaml").write_text(yaml.safe_dump(config))
+
+
+def on_one_rank(cohort):
+    return fit(cohort.data(**SETTINGS | {"batch_size": 6}), max_epochs=3).trained

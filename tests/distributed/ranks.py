@@ -96,3 +96,14 @@ def run_together(*commands, **environment):
         output = log.read()
     assert not any(codes), output
     return output
+
+
+def torchrun(n_nodes, per_node, port, *words):
+    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [
+        BIN / "torchrun",
+        f"--nnodes={n_nodes}",
+        f"--nproc-per-node={per_node}",
+        *address,
+        *words,
+    ]
