@@ -59,7 +59,6 @@ _LAZY = {
     "MEDSDataModule": "datamodule",
     "MEDSDataset": "dataset",
     "MEDSPredictionWriter": "predictions",
-    "MeshPatches": "signals",
     "NextCodeModel": "models",
 }
 _NAMED_IN_YAML = ("datamodule", "models", "predictions", "signals", "trajectories")

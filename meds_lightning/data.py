@@ -1,6 +1,5 @@
 """MEDSDataModule's arguments and attributes, without Lightning, so that `prepare` starts fast."""
 
-import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -14,14 +13,12 @@ import polars as pl
 from meds_lightning import arguments
 from meds_lightning.batches import BatchMode, Gather, Layout, MEDSBatch, PaddingSide, StaticMode
 from meds_lightning.batches.limits import check_batch_size
-from meds_lightning.cache import Cache, Entry, write_atomically
-from meds_lightning.cache.executors import check_executor
+from meds_lightning.cache import Entry, write_atomically
 from meds_lightning.dataset import MEDSDataset
 from meds_lightning.errors import SettingError
 from meds_lightning.loading.batch import BatchTransform
 from meds_lightning.loading.provider import Provider
 from meds_lightning.prepare import Events, Preparation
-from meds_lightning.prepare.cohort import default_cache_dir
 from meds_lightning.samples import IGNORE_INDEX, Selection, Strategy, Windows
 from meds_lightning.source import find_label_files
 from meds_lightning.split_names import TRAIN
@@ -119,9 +116,7 @@ class MEDSData(Provider[Study, MEDSDataset]):
         self._preparation = Preparation.checked(
             data_dir, split, transforms, normalization, unknown_codes, fitted_from
         )
-        self._cache_dir = arguments.optional_path("cache_dir", cache_dir)
         self._labels_dir = arguments.optional_path("task_labels_dir", task_labels_dir)
-        self._executor = check_executor(executor)
         self._fit_in_checkpoint = arguments.flag("fit_in_checkpoint", fit_in_checkpoint)
         self._group_by_length = arguments.flag("group_by_length", group_by_length)
         self._layout = Layout(
@@ -213,28 +208,18 @@ class MEDSData(Provider[Study, MEDSDataset]):
         target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, self._data.events.saved_fit)
 
-    def __getstate__(self) -> dict[str, Any]:
-        address = self._executor if isinstance(self._executor, str) else None
-        return super().__getstate__() | {"_executor": address}
-
     def _prepare(self) -> Study:
         labels = None if self._labels_dir is None else find_label_files(self._labels_dir)
-        events = self._events()
-        if events.entry.is_new:
-            print(events.report(), file=sys.stderr)
-        return Study(events, self._labels_dir, self._cache().fingerprint(labels or ()))
+        return Study(self._events(), self._labels_dir, self._cache().fingerprint(labels or ()))
 
     def _events(self) -> Events:
         return self._preparation.run(self._cache(), self._executor)
-
-    def _cache(self) -> Cache:
-        return Cache(self._cache_dir or default_cache_dir(self._preparation.data_dir))
 
     def _entries(self, data: Study) -> Sequence[Entry]:
         return [data.events.entry]
 
     def _adopt(self, data: Study) -> None:
-        for message in data.warnings(self._current):
+        for message in data.warnings():
             warnings.warn(message, stacklevel=2)
         super()._adopt(data)
 
@@ -260,8 +245,5 @@ class MEDSData(Provider[Study, MEDSDataset]):
                 )
         return MEDSDataset(gather, categories, self._group_by_length)
 
-    def _report(self) -> str:
-        events = self._data.events
-        sizes = (f"{len(self.dataset(split)):,} {split}" for split in events.splits)
-        samples = f"Samples: {', '.join(sizes) or 'none in any split'}"
-        return samples if events.entry.is_new else f"{events.report()}\n{samples}"
+    def _account(self, data: Study) -> str:
+        return data.events.report()

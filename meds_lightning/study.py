@@ -47,7 +47,7 @@ class Study:
             return []
         return self.task.training_classes or self._donated_classes
 
-    def warnings(self, previous: "Study | None") -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         """What a user must know before trusting results from this data."""
         events, task = self.events, self.task
         left_out = {
@@ -80,11 +80,6 @@ class Study:
                 f"The training labels have the classes {self.classes}, and the checkpoint in "
                 f"fitted_from has {self._donated_classes}. To score its model with its own class "
                 "indices, pass it as ckpt_path too."
-            )
-        if previous is not None and not previous.signature.matches(self.signature):
-            yield (
-                "The source has changed since this DataModule last read it, and so has the fit. "
-                "A model that was built or trained before now will misread its input."
             )
 
     def _foreign_share(self) -> float:

@@ -19,6 +19,11 @@ from meds_lightning.cache.workspace import Workspace
 from meds_lightning.errors import CacheError, DataError, SettingError
 
 
+def default_cache_dir(data_dir: Path) -> Path:
+    """With the data, where it is protected."""
+    return (data_dir.parent if data_dir.is_file() else data_dir) / ".meds_lightning"
+
+
 class Cache:
     """A folder of entries, which any number of processes may share."""
 

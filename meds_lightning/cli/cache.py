@@ -12,9 +12,9 @@ from typing import Any
 from tqdm import tqdm
 
 from meds_lightning import arguments
+from meds_lightning.cache.building import default_cache_dir
 from meds_lightning.cache.inventory import Holding, holdings, sweep
 from meds_lightning.errors import CacheError, MissingPathError, SettingError
-from meds_lightning.prepare.cohort import default_cache_dir
 
 _LISTED_SINGLY = 8  # More entries with the same settings, such as one for each run, are summed up.
 _FOLDER = "A cache_dir, or a dataset whose cache is in the default place."

@@ -1,6 +1,8 @@
 """From splits to datasets to loaders: all of a DataModule that needs no Lightning."""
 
 import os
+import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
@@ -8,8 +10,10 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from torch.utils.data import DataLoader
 
-from meds_lightning.arguments import flag, whole
-from meds_lightning.cache import Entry
+from meds_lightning.arguments import flag, optional_path, path, whole
+from meds_lightning.cache import Cache, Entry
+from meds_lightning.cache.building import default_cache_dir
+from meds_lightning.cache.executors import check_executor
 from meds_lightning.errors import SettingError
 from meds_lightning.loading.batch import TensorBatch, as_function
 from meds_lightning.loading.dataset import BatchDataset
@@ -49,12 +53,15 @@ class Provider(ABC, Generic[P, D]):
     """A front end says how to prepare its data and make a dataset. The rest happens here.
 
     Args:
-        arguments: The front end's constructor arguments, by name. Those of the loaders are read.
+        arguments: The front end's constructor arguments, by name. The shared ones are read here.
         batch_type: What its datasets return.
     """
 
     def __init__(self, arguments: Mapping[str, Any], batch_type: type[TensorBatch]) -> None:
         super().__init__()
+        self._data_dir = path("data_dir", arguments["data_dir"])
+        self._cache_dir = optional_path("cache_dir", arguments["cache_dir"])
+        self._executor = check_executor(arguments["executor"])
         # An attribute of this name, read anew for each loader, is what Lightning's Tuner needs.
         self.batch_size = whole("batch_size", arguments["batch_size"], 1)
         self._drop_last = flag("drop_last", arguments["drop_last"])
@@ -77,12 +84,22 @@ class Provider(ABC, Generic[P, D]):
     def _make_dataset(self, split: str, training: bool) -> D:
         """The dataset of a split that exists, or of `ALL`, from `self._data`."""
 
+    @abstractmethod
     def _entries(self, data: P) -> Sequence[Entry]:
         """The cache entries whose files `data` maps. One that was rebuilt must be mapped anew."""
-        return ()
+
+    @abstractmethod
+    def _account(self, data: P) -> str:
+        """A few lines on what the preparation read, kept and left out."""
 
     def _adopt(self, data: P) -> None:
         """Serve `data` from now on. Front ends add their warnings about it here."""
+        if self._current is not None and not self._current.signature.matches(data.signature):
+            warnings.warn(
+                "The source has changed since this DataModule last read it, and so has the fit. "
+                "A model that was built or trained before now will misread its input.",
+                stacklevel=2,
+            )
         self._current, self._datasets = data, {}
 
     def prepare_data(self) -> None:
@@ -137,11 +154,16 @@ class Provider(ABC, Generic[P, D]):
 
     def _report(self) -> str:
         """What `meds-lightning prepare` prints."""
-        return f"The cache is ready, with the splits {', '.join(self._data.splits)}."
+        data = self._data
+        sizes = (f"{len(self.dataset(split)):,} {split}" for split in data.splits)
+        samples = f"Samples: {', '.join(sizes) or 'none in any split'}"
+        return samples if self._is_new(data) else f"{self._account(data)}\n{samples}"
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process opens the cache for itself."""
-        return self.__dict__ | {"_current": None, "_datasets": {}, "_agreed": False}
+        address = self._executor if isinstance(self._executor, str) else None
+        afresh: dict[str, Any] = {"_current": None, "_datasets": {}, "_agreed": False}
+        return self.__dict__ | afresh | {"_executor": address}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _pid=os.getpid())
@@ -164,7 +186,16 @@ class Provider(ABC, Generic[P, D]):
         if self._current is not None and self._pid != os.getpid():
             return self._current
         self._refuse_after_fork()
-        return self._prepare()
+        data = self._prepare()
+        if self._is_new(data):
+            print(self._account(data), file=sys.stderr)
+        return data
+
+    def _is_new(self, data: P) -> bool:
+        return any(entry.is_new for entry in self._entries(data))
+
+    def _cache(self) -> Cache:
+        return Cache(self._cache_dir or default_cache_dir(self._data_dir))
 
     def _refuse_after_fork(self) -> None:
         if self._pid != os.getpid():

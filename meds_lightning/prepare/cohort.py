@@ -26,11 +26,6 @@ MAX_SUBJECT_ROWS = 1_000_000_000  # Positions within a shard are 32-bit.
 MAX_SHARDS = 50_000  # Each is mapped, and Linux allows a process 65,530 maps.
 
 
-def default_cache_dir(data_dir: Path) -> Path:
-    """With the data, where it is protected."""
-    return (data_dir.parent if data_dir.is_file() else data_dir) / ".meds_lightning"
-
-
 @dataclass(frozen=True)
 class Source:
     """A dataset and its split, fingerprinted."""

@@ -55,11 +55,6 @@ class Collection:
         """The number of subjects in each split."""
         return dict(Counter(self.subjects["split"].drop_nulls()))
 
-    @property
-    def is_new(self) -> bool:
-        """Whether any run was prepared just now."""
-        return any(entry.is_new for entry in self.entries.values())
-
     @cached_property
     def run_names(self) -> list[str]:
         return sorted({run.name for run in self.entries})

@@ -1,6 +1,5 @@
 """SignalDataModule: the front end for dense recordings."""
 
-import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -12,12 +11,10 @@ import polars as pl
 
 from meds_lightning import arguments
 from meds_lightning.arrays import Ints
-from meds_lightning.cache import Cache, Entry
-from meds_lightning.cache.executors import check_executor
+from meds_lightning.cache import Entry
 from meds_lightning.errors import SettingError
 from meds_lightning.loading.batch import BatchTransform
 from meds_lightning.loading.datamodule import ExactDataModule
-from meds_lightning.prepare.cohort import default_cache_dir
 from meds_lightning.signals.collection import Collection, Preparation
 from meds_lightning.signals.dataset import SignalBatch, SignalDataset
 from meds_lightning.signals.mesh import MeshPatches
@@ -98,7 +95,7 @@ class SignalDataModule(ExactDataModule[Collection, SignalDataset]):
             given["patches"] = checked.patches
         super().__init__(given, SignalBatch)
         self._preparation = Preparation(
-            arguments.path("data_dir", data_dir),
+            self._data_dir,
             RunPattern.checked(pattern),
             TableReader(
                 arguments.one_of("time_axis", time_axis, (0, 1)),
@@ -110,8 +107,6 @@ class SignalDataModule(ExactDataModule[Collection, SignalDataset]):
         )
         self.window = arguments.whole("window", window, 1)
         self.stride = self.window if stride is None else arguments.whole("stride", stride, 1)
-        self._cache_dir = arguments.optional_path("cache_dir", cache_dir)
-        self._executor = check_executor(executor)
         check_suffix("pattern", pattern, (*NPY, *TEXT, *PARQUET, *CIFTI))
         if isinstance(checked, MeshPatches) and not has_suffix(pattern, CIFTI):
             raise SettingError(
@@ -161,19 +156,11 @@ class SignalDataModule(ExactDataModule[Collection, SignalDataset]):
                     stacklevel=2,
                 )
 
-    def __getstate__(self) -> dict[str, Any]:
-        address = self._executor if isinstance(self._executor, str) else None
-        return super().__getstate__() | {"_executor": address}
-
     def _contents(self, split: str) -> set[str]:
         return {entry.result["source_sha256"][:16] for entry in self._data.of(split).values()}
 
     def _prepare(self) -> Collection:
-        cache = Cache(self._cache_dir or default_cache_dir(self._preparation.data_dir))
-        data = self._preparation.run(cache, self._executor)
-        if data.is_new:
-            print(data.report(self.window), file=sys.stderr)
-        return data
+        return self._preparation.run(self._cache(), self._executor)
 
     def _entries(self, data: Collection) -> Sequence[Entry]:
         return list(data.entries.values())
@@ -181,12 +168,6 @@ class SignalDataModule(ExactDataModule[Collection, SignalDataset]):
     def _adopt(self, data: Collection) -> None:
         for message in data.warnings(self.window):
             warnings.warn(message, stacklevel=2)
-        if self._current is not None and self._current.signature != data.signature:
-            warnings.warn(
-                "The source has changed since this DataModule last read it, and so have the "
-                "patches. A model that was built or trained before now will misread its input.",
-                stacklevel=2,
-            )
         super()._adopt(data)
 
     def _make_dataset(self, split: str, training: bool) -> SignalDataset:
@@ -202,8 +183,5 @@ class SignalDataModule(ExactDataModule[Collection, SignalDataset]):
             self.stride,
         )
 
-    def _report(self) -> str:
-        data = self._data
-        sizes = (f"{len(self.dataset(split)):,} {split}" for split in data.splits)
-        samples = f"Samples: {', '.join(sizes)}"
-        return samples if data.is_new else f"{data.report(self.window)}\n{samples}"
+    def _account(self, data: Collection) -> str:
+        return data.report(self.window)

@@ -1,19 +1,14 @@
 """TrajectoryDataModule: the trajectory front end under a Lightning Trainer."""
 
-import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
-from meds_lightning import arguments
-from meds_lightning.cache import Cache, Entry
-from meds_lightning.cache.executors import check_executor
+from meds_lightning.cache import Entry
 from meds_lightning.loading.batch import BatchTransform
 from meds_lightning.loading.datamodule import ExactDataModule
-from meds_lightning.prepare.cohort import default_cache_dir
 from meds_lightning.splits import Split
 from meds_lightning.trajectories.actions import Action
 from meds_lightning.trajectories.building import prepare
@@ -98,10 +93,7 @@ class TrajectoryDataModule(ExactDataModule[Trajectories, TrajectoryDataset]):
         self._design = Design.checked(given)
         self._reward = MortalityReward() if reward is None else Reward._revive("reward", reward)
         self._windows = Windows.checked(window, stride, discount)
-        self._data_dir = arguments.path("data_dir", data_dir)
-        self._cache_dir = arguments.optional_path("cache_dir", cache_dir)
         self._split = None if split is None else Split._revive("split", split)
-        self._executor = check_executor(executor)
 
     @property
     def feature_names(self) -> list[str]:
@@ -130,16 +122,8 @@ class TrajectoryDataModule(ExactDataModule[Trajectories, TrajectoryDataset]):
         """The episodes of any split, or of "all", by subject and start. Each call reads anew."""
         return EHRDataset(self._data.trajectories(self._resolve(split), self._reward))
 
-    def __getstate__(self) -> dict[str, Any]:
-        address = self._executor if isinstance(self._executor, str) else None
-        return super().__getstate__() | {"_executor": address}
-
     def _prepare(self) -> Trajectories:
-        cache = Cache(self._cache_dir or default_cache_dir(self._data_dir))
-        data = prepare(self._data_dir, self._split, self._design, cache, self._executor)
-        if data.entry.is_new:
-            print(data.report(), file=sys.stderr)
-        return data
+        return prepare(self._data_dir, self._split, self._design, self._cache(), self._executor)
 
     def _entries(self, data: Trajectories) -> Sequence[Entry]:
         return [data.entry]
@@ -147,12 +131,6 @@ class TrajectoryDataModule(ExactDataModule[Trajectories, TrajectoryDataset]):
     def _adopt(self, data: Trajectories) -> None:
         if doubts := data.entry.result["doubts"]:
             warnings.warn("\n  ".join(["Check these trajectories:", *doubts]), stacklevel=2)
-        if self._current is not None and not self._current.signature.matches(data.signature):
-            warnings.warn(
-                "The source has changed since this DataModule last read it, and so have the "
-                "scaling or the bins. A model that was trained before now will misread its input.",
-                stacklevel=2,
-            )
         super()._adopt(data)
 
     def _make_dataset(self, split: str, training: bool) -> TrajectoryDataset:
@@ -161,8 +139,5 @@ class TrajectoryDataModule(ExactDataModule[Trajectories, TrajectoryDataset]):
         rewards = (trajectory.rewards for trajectory in data.trajectories(split, self._reward))
         return TrajectoryDataset(data.points, data.episodes(split), rewards, self._windows)
 
-    def _report(self) -> str:
-        data = self._data
-        sizes = (f"{len(self.dataset(split)):,} {split}" for split in data.splits)
-        windows = f"Windows: {', '.join(sizes) or 'none in any split'}"
-        return windows if data.entry.is_new else f"{data.report()}\n{windows}"
+    def _account(self, data: Trajectories) -> str:
+        return data.report()

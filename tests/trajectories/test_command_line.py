@@ -76,7 +76,7 @@ def test_prepare_from_flags(run, capsys):
     root = hospital(record(1, *stay(0, 8), (0, "HR", 70), (1, "IV", 5)))._data_dir
     data = "--data", "TrajectoryDataModule", "--data.data_dir", root, "--data.actions.iv", "^IV"
     run("prepare", *data, "--data.features", "{hr: ^HR}", "--data.reward", "ReadmissionReward")
-    assert "Windows: 1 train" in capsys.readouterr().out
+    assert "Samples: 1 train" in capsys.readouterr().out
     with pytest.raises(SystemExit, match=r"Error: features\['hr'\].* nearest codes are 'HR'"):
         run("prepare", *data, "--data.features.hr", "^HRT")
 
