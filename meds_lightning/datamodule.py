@@ -22,6 +22,11 @@ class MEDSDataModule(MEDSData, ExactDataModule[Study, MEDSDataset]):  # type: ig
             state["saved_fit"] = base64.b64encode(self._data.events.saved_fit).decode()
         return state
 
+    def _set_up(self, stage: str | None) -> dict[str, Any]:
+        if stage == "fit" and self._checkpoint_classes:  # They were another model's.
+            self._checkpoint_classes, self._datasets = None, {}
+        return super()._set_up(stage)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         task, classes = self._data.task, state_dict["classes"]

@@ -1,12 +1,13 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
 from meds_lightning import MEDSDataModule
 from tests.checks import assert_every_sample_once, assert_same_batches
-from tests.cohorts import Cohort, rows, write
+from tests.cohorts import Cohort, labels, rows, write
 
 STEP = {"seq_sampling_strategy": "step_through"}
 
@@ -102,6 +103,28 @@ def test_batch_transform_makes_a_dict_a_tuple_or_anything(cohort):
     assert first(lambda batch: batch.batch_size) == batch.batch_size
     with pytest.raises(ValueError, match="'time', which these settings leave out"):
         first(["time"])
+
+
+def test_assigning_to_an_option_works_or_warns(cohort):
+    data = cohort.data()
+    data.test_split, data.batch_size = "tuning", np.int64(7)
+    [batch] = data.test_dataloader()
+    assert batch.subject_id.tolist() == cohort.members("tuning")
+    assert (data.hparams.test_split, type(data.hparams.batch_size)) == ("tuning", int)
+    with pytest.raises(ValueError, match="batch_size=0"):
+        data.batch_size = 0
+    with pytest.warns(UserWarning, match="Assigning to max_seq_len changes nothing"):
+        data.max_seq_len = 4
+
+
+def test_a_checkpoints_classes_do_not_outlast_its_evaluation(tmp_path):
+    marks = labels((1, 0, "a"), (2, 0, "b"), (3, 0, "c"), kind="categorical_value")
+    entries = rows((1, 0, "A"), (2, 0, "A"), (3, 0, "A"))
+    data = Cohort(entries, labels=marks).write(tmp_path).data(labelled=True)
+    data.load_state_dict(data.state_dict() | {"classes": ["b", "c"]})
+    assert data.classes == ["b", "c"]
+    data.setup("fit")
+    assert (data.classes, data.class_counts) == (["a", "b", "c"], [1, 1, 1])
 
 
 def test_from_config_reads_the_yaml_of_fit(cohort, tmp_path):

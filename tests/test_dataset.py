@@ -126,9 +126,9 @@ def test_set_epoch_draws_new_windows_for_training_only(cohort):
 def test_persistent_workers_hear_of_the_epoch(cohort):
     dataset = cohort.data(max_seq_len=3).train_dataset
     loader = dataset.get_dataloader(batch_size=8, num_workers=1, persistent_workers=True)
-    for epoch in (0, 1):
-        dataset.set_epoch(epoch)
+    for next_epoch in (1, 2, 3):
         assert_same_batches(loader, dataset.get_dataloader(batch_size=8))
+        dataset.set_epoch(next_epoch)
 
 
 @pytest.mark.parametrize(

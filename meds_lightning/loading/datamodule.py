@@ -19,7 +19,7 @@ from meds_lightning.loading.identity import Signature, check_fit, check_format, 
 from meds_lightning.loading.loader import describe_run
 from meds_lightning.loading.plan import Ranks
 from meds_lightning.loading.progress import Follower, epoch_length, is_running
-from meds_lightning.loading.provider import D, P, Provider
+from meds_lightning.loading.provider import ASSIGNABLE, D, P, Provider
 from meds_lightning.split_names import TRAIN, TUNING
 
 
@@ -103,6 +103,18 @@ class ExactDataModule(  # type: ignore[misc]
         if "run" in state_dict and (follower := self._driver()):
             check_run(state_dict["run"], self._describe_run(follower))
             self._run = state_dict["run"]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        saved = vars(self).get("_hparams", {})
+        if name in saved and name in ASSIGNABLE:
+            saved[name] = getattr(self, name)
+        elif name in saved and _hyperparameters({name: value}) != {name: saved[name]}:
+            warnings.warn(
+                f"Assigning to {name} changes nothing that is served: it was read at construction. "
+                f"Make a new DataModule with that {name}.",
+                stacklevel=2,
+            )
 
     @property
     def _running(self) -> lightning.pytorch.Trainer | None:

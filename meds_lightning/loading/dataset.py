@@ -111,4 +111,6 @@ class BatchDataset(Dataset[Any], ABC, Generic[B]):
 
     def get_dataloader(self, **kwargs: Any) -> DataLoader[Any]:
         """A stock DataLoader with this dataset's `collate`. It does not shard itself or resume."""
+        if kwargs.get("persistent_workers"):
+            self._epoch.share_memory_()  # They may start before the first `set_epoch`.
         return DataLoader(self, collate_fn=self.collate, **kwargs)

@@ -5,6 +5,7 @@ import sys
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import torch
@@ -62,14 +63,13 @@ class Provider(ABC, Generic[P, D]):
         self._data_dir = path("data_dir", arguments["data_dir"])
         self._cache_dir = optional_path("cache_dir", arguments["cache_dir"])
         self._executor = check_executor(arguments["executor"])
-        # An attribute of this name, read anew for each loader, is what Lightning's Tuner needs.
-        self.batch_size = whole("batch_size", arguments["batch_size"], 1)
+        self.batch_size: int = arguments["batch_size"]
+        self.test_split: str = arguments["test_split"]
+        self.predict_split: str = arguments["predict_split"]
         self._drop_last = flag("drop_last", arguments["drop_last"])
         seed = arguments["seed"]
         self._given_seed = _global_seed() if seed is None else whole("seed", seed)
         self._workers = Workers(**{name: arguments[name] for name in Workers.__dataclass_fields__})
-        self._test_split = _split_name("test_split", arguments["test_split"])
-        self._predict_split = _split_name("predict_split", arguments["predict_split"])
         self._transform = as_function(arguments["batch_transform"], batch_type)
         self._current: P | None = None
         self._datasets: dict[tuple[str, bool], D] = {}
@@ -129,11 +129,11 @@ class Provider(ABC, Generic[P, D]):
 
     @property
     def test_dataset(self) -> D:
-        return self._dataset(self._resolve(self._test_split), training=False)
+        return self._dataset(self._resolve(self.test_split), training=False)
 
     @property
     def predict_dataset(self) -> D:
-        return self._dataset(self._resolve(self._predict_split), training=False)
+        return self._dataset(self._resolve(self.predict_split), training=False)
 
     def train_dataloader(self) -> DataLoader[Any]:
         if self._is_distributed() and not self._agreed:
@@ -147,10 +147,10 @@ class Provider(ABC, Generic[P, D]):
         return self._fixed_loader(TUNING)
 
     def test_dataloader(self) -> DataLoader[Any]:
-        return self._fixed_loader(self._test_split)
+        return self._fixed_loader(self.test_split)
 
     def predict_dataloader(self) -> DataLoader[Any]:
-        return self._fixed_loader(self._predict_split)
+        return self._fixed_loader(self.predict_split)
 
     def _report(self) -> str:
         """What `meds-lightning prepare` prints."""
@@ -158,6 +158,9 @@ class Provider(ABC, Generic[P, D]):
         sizes = (f"{len(self.dataset(split)):,} {split}" for split in data.splits)
         samples = f"Samples: {', '.join(sizes) or 'none in any split'}"
         return samples if self._is_new(data) else f"{self._account(data)}\n{samples}"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, ASSIGNABLE[name](name, value) if name in ASSIGNABLE else value)
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process opens the cache for itself."""
@@ -273,6 +276,14 @@ def _split_name(name: str, value: object) -> str:
             f"{name}={value!r} is not valid: use a split's name, such as {HELD_OUT!r}, or {ALL!r}."
         )
     return value
+
+
+ASSIGNABLE: dict[str, Callable[[str, Any], Any]] = {
+    "batch_size": partial(whole, least=1),  # Lightning's Tuner assigns to this one.
+    "test_split": _split_name,
+    "predict_split": _split_name,
+}
+"""The arguments that are attributes too, read anew for each loader, with their checks."""
 
 
 def _not_empty(dataset: D, split: str) -> D:

@@ -93,6 +93,8 @@ class SignalDataModule(ExactDataModule[Collection, SignalDataset]):
         checked = check_patches(patches)
         if isinstance(checked, Assignment):  # For hparams, whatever kind of array it was.
             given["patches"] = checked.patches
+        self.window = arguments.whole("window", window, 1)
+        self.stride = self.window if stride is None else arguments.whole("stride", stride, 1)
         super().__init__(given, SignalBatch)
         self._preparation = Preparation(
             self._data_dir,
@@ -105,8 +107,6 @@ class SignalDataModule(ExactDataModule[Collection, SignalDataset]):
             checked,
             None if split is None else Split._revive("split", split),
         )
-        self.window = arguments.whole("window", window, 1)
-        self.stride = self.window if stride is None else arguments.whole("stride", stride, 1)
         check_suffix("pattern", pattern, (*NPY, *TEXT, *PARQUET, *CIFTI))
         if isinstance(checked, MeshPatches) and not has_suffix(pattern, CIFTI):
             raise SettingError(
