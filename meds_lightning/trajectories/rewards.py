@@ -139,7 +139,12 @@ class SofaReward(Reward):
             raise SettingError(f"feature={self.feature!r} is not valid: use one of {names}.")
         column, final = names.index(self.feature), trajectory.final_state
         if "raw_states" in trajectory.metadata:  # The states themselves may be scaled and imputed.
-            return trajectory.metadata["raw_states"][:, column].astype(np.float64)
+            if (raw := trajectory.metadata["raw_states"]) is None:
+                raise SettingError(
+                    f"The states of {trajectory} were replaced, so its unscaled score is unknown. "
+                    "Shape the rewards first, or remove metadata['raw_states'] to use the states."
+                )
+            return raw[:, column].astype(np.float64)
         return np.append(trajectory.states[:, column], np.nan if final is None else final[column])
 
 

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from meds_lightning.arrays import Array
 from meds_lightning.errors import SettingError
 
+_GIVEN = "given as an array"
 
-@dataclass(kw_only=True, eq=False, repr=False)
+
+@dataclass(eq=False, repr=False)
 class PatientTrajectory:
     """T steps of one episode. Action k is taken in state k, and reward k is what follows it.
 
@@ -22,10 +24,10 @@ class PatientTrajectory:
         actions: (T, A), or (T,) for one column.
         rewards: (T,).
         terminals: (T,). True on the last step of a finished episode, and nowhere else.
-        final_state: (D,), the observation after the last action.
         subject_id: Whose episode it is.
         admission_id: Which of theirs.
         metadata: What rewards and exports read, such as `died` and `action_sizes`.
+        final_state: (D,), the observation after the last action.
     """
 
     timestamps: Array
@@ -33,10 +35,10 @@ class PatientTrajectory:
     actions: Array
     rewards: Array
     terminals: Array
-    final_state: Array | None = None
     subject_id: int | str | None = None
     admission_id: int | str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    final_state: Array | None = None
 
     def __post_init__(self) -> None:
         timestamps = np.asarray(self.timestamps)
@@ -51,7 +53,10 @@ class PatientTrajectory:
         )
         self.states = _floats(_array("states", self.states, (n, "D")))
         self.rewards = _floats(_array("rewards", self.rewards, (n,)))
-        self.terminals = _array("terminals", self.terminals, (n,)).astype(bool)
+        terminals = _array("terminals", self.terminals, (n,))
+        if not np.isin(terminals, (0, 1)).all():
+            raise SettingError("terminals holds values other than True and False, or 1 and 0.")
+        self.terminals = terminals.astype(bool)
         if self.terminals[:-1].any():
             raise SettingError(
                 f"terminals is True at step {self.terminals.argmax()} of {n}, and only the last "
@@ -72,12 +77,18 @@ class PatientTrajectory:
         return not self.terminals[-1]
 
     def copy_with(self, **changes: Any) -> Self:
-        """A copy with these fields replaced."""
-        return replace(self, **changes)
+        """A copy with these fields replaced. Metadata that described them is reset."""
+        copy, old = replace(self, **changes), self.metadata
+        kept = {key for key, value in copy.metadata.items() if value is old.get(key)}
+        if "raw_states" in kept and {"states", "final_state"} & set(changes):
+            copy.metadata["raw_states"] = None
+        if "provenance" in kept and old["provenance"] and "rewards" in changes:
+            copy.metadata["provenance"] = {**old["provenance"], "reward": _GIVEN}
+        return copy
 
     def with_rewards(self, rewards: ArrayLike) -> Self:
         """A copy with these rewards, of shape (T,)."""
-        return self._rewarded(rewards, "given as an array")
+        return self._rewarded(rewards, _GIVEN)
 
     def __len__(self) -> int:
         return self.n_steps

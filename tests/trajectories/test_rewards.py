@@ -102,3 +102,20 @@ def test_a_users_reward_is_never_stale():
 def test_a_reward_that_cannot_be_computed_is_refused(reward, metadata, message):
     with pytest.raises(SettingError, match=message):
         reward.shape(EHRDataset([own(metadata=metadata)]))
+
+
+def test_replacing_a_field_resets_the_metadata_that_described_it():
+    raw = np.array([[5.0, 0], [9, 0], [9, 0], [9, 0]])
+    facts = {"raw_states": raw, "feature_names": ["sofa", "other"], "provenance": {"reward": "old"}}
+    trajectory = own(metadata=facts).copy_with(timestamps=[1, 2, 3])
+    assert SofaReward("sofa").compute(trajectory).tolist() == [-4, 0, 0]
+    with pytest.raises(SettingError, match="were replaced"):
+        SofaReward("sofa").compute(trajectory.copy_with(states=trajectory.states[:, ::-1]))
+    assert trajectory.copy_with(rewards=[1, 2, 3]).metadata["provenance"]["reward"] != "old"
+    assert trajectory.metadata["provenance"] == {"reward": "old"}
+
+
+@pytest.mark.parametrize("last", [np.nan, 0.5])
+def test_an_unclear_terminal_never_earns_an_outcome(last):
+    with pytest.raises(SettingError, match="terminals holds"):
+        own().copy_with(terminals=[0, 0, last])
