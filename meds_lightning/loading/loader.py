@@ -122,10 +122,16 @@ class TrainingLoader(DataLoader[Any]):
             # A caller that counts its batches, as `zip` does, never lets the last pass end.
             cursor.move(cursor.epoch + (cursor.step == len(self)), 0)
         # Counted here, since the sampler runs ahead by what the workers prefetch.
-        for batch in super().__iter__():
+        for batch in self._batches():
             cursor.step += 1
             yield batch
         cursor.move(cursor.epoch + 1, 0)
+
+    def _batches(self) -> Iterator[Any]:
+        if self.num_workers or self.pin_memory:
+            return super().__iter__()
+        # The stock iterator would add only its profiler marks, at a tenth of the cost of a batch.
+        return (self.collate_fn(self.dataset[step]) for step in self.sampler)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out. It is the same on every rank."""
