@@ -42,8 +42,10 @@ def _farthest_points(points: Array, n: int, first: int) -> Ints:
 
 def _assign(points: Array, centres: Array, anchors: Ints) -> Ints:
     """Each point's nearest centre, except that every group keeps its anchor point."""
-    norms, doubled = np.square(centres).sum(1), 2 * centres.T
-    parts = np.array_split(points, len(points) * len(centres) // _DISTANCES_AT_ONCE + 1)
-    groups = np.concatenate([(norms - part @ doubled).argmin(1) for part in parts])
+    # One product gives |centre|^2 - 2 point.centre, which orders the centres as the distance does.
+    terms = np.vstack([-2 * centres.T, np.square(centres).sum(1)])
+    lifted = np.column_stack([points, np.ones(len(points))])
+    parts = np.array_split(lifted, len(points) * len(centres) // _DISTANCES_AT_ONCE + 1)
+    groups = np.concatenate([(part @ terms).argmin(1) for part in parts])
     groups[anchors] = np.arange(len(centres))
     return groups
