@@ -1,5 +1,6 @@
 """Cohorts, fresh processes and verdicts."""
 
+import io
 import multiprocessing
 import os
 import shutil
@@ -8,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -43,7 +45,12 @@ def run(*command: object) -> Usage:
 def in_new_process(function: Callable[..., T], *args: Any) -> T:
     """So that no measurement inherits another's imports, memory or allocator state."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+        return pool.submit(_quietly, function, *args).result()
+
+
+def _quietly(function: Callable[..., T], *args: Any) -> T:
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        return function(*args)
 
 
 def measure(section: str, workdir: Path) -> list[tuple[str, str]]:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from benchmarks.harness import Cohort, verdict
-from meds_lightning import FilterRareCodes, NextCodeModel
+from meds_lightning import FilterRareCodes, MEDSClassifier, NextCodeModel
 
-WIDTH, STEPS = 2048, 12
+WIDTH = 2048
 MODES = {
     "padded": {},
     "`group_by_length`": {"group_by_length": True},
@@ -26,14 +26,14 @@ def _real_share(batches: Iterable[Any]) -> float:
     return real / total
 
 
-def _train(data: Any) -> tuple[float, float]:
+def _train(model_class: Any, data: Any, n_steps: int) -> tuple[float, float]:
     """Real tokens a second, and the share of that time spent waiting for a batch."""
     torch.manual_seed(0)
-    model = NextCodeModel(data.vocab_size)
+    model = model_class(data.vocab_size)
     model.log = lambda *args, **kwargs: None  # There is no Trainer to log to.
     optimizer, batches = model.configure_optimizers(), iter(data.train_dataloader())
     steps = []
-    for step in range(STEPS + 1):
+    for step in range(n_steps + 1):
         start = time.perf_counter()
         batch = next(batches)
         waited = time.perf_counter() - start
@@ -62,9 +62,15 @@ def measure(workdir: Path) -> list[tuple[str, str]]:
         "batch_size": 8,
         "transforms": [FilterRareCodes(max_codes=1000)],
     }
-    trained = {name: _train(cohort.ours(**common, **settings)) for name, settings in MODES.items()}
+    trained = {
+        name: _train(NextCodeModel, cohort.ours(**common, **settings), n_steps=20)
+        for name, settings in MODES.items()
+    }
     for name, (rate, waiting) in trained.items():
         gain = rate / trained["padded"][0]
         figure = f"{rate:,.0f} ({gain:.1f} times padded); {waiting:.2%} of a step waits for data"
         rows.append((f"`NextCodeModel`, real tokens a second, {name}", figure))
-    return rows
+    task = cohort.ours(task_labels_dir=cohort.labels, max_seq_len=512, batch_size=64)
+    rate, waiting = _train(MEDSClassifier, task, n_steps=100)
+    figure = f"{rate:,.0f}; {waiting:.2%} of a step waits for data"
+    return [*rows, ("`MEDSClassifier`, real tokens a second, `SM` 512", figure)]

@@ -39,15 +39,14 @@ def _write(root: Path) -> None:
     np.save(root / "patches.npy", np.arange(N_CHANNELS) % N_PATCHES)
 
 
-def _prepare(root: Path, suffix: str, patches: Any) -> tuple[float, Usage]:
-    """The seconds that the imports take, and the rest. Memory is that of the whole process."""
+def _prepare(root: Path, suffix: str, patches: Any) -> Usage:
+    """The time leaves out the imports. The memory is that of the whole process."""
     shutil.rmtree(root / "cache", ignore_errors=True)
-    start = time.perf_counter()
     from meds_lightning import PatientSplit
     from meds_lightning.signals import MeshPatches, SignalDataModule
 
     import_module("nibabel")
-    imported = time.perf_counter()
+    start = time.perf_counter()
     SignalDataModule(
         root,
         pattern=f"sub-{{subject}}{suffix}",
@@ -56,7 +55,7 @@ def _prepare(root: Path, suffix: str, patches: Any) -> tuple[float, Usage]:
         cache_dir=root / "cache",
     ).prepare_data()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return imported - start, Usage(time.perf_counter() - imported, peak)
+    return Usage(time.perf_counter() - start, peak)
 
 
 def measure(workdir: Path) -> list[tuple[str, str]]:
@@ -69,18 +68,13 @@ def measure(workdir: Path) -> list[tuple[str, str]]:
         f"`.npy`, {given}": (".npy", root / "patches.npy"),
         "CIFTI, no patches": (".dtseries.nii", None),
         "`.npy`, no patches": (".npy", None),
-        f"CIFTI, also building {N_PATCHES:,} `MeshPatches`": (".dtseries.nii", "mesh"),
+        f"CIFTI, first building {N_PATCHES:,} `MeshPatches`": (".dtseries.nii", "mesh"),
     }
     for name, case in cases.items():
-        imports, runs = zip(*(in_new_process(_prepare, root, *case) for _ in range(3)), strict=True)
+        runs = [in_new_process(_prepare, root, *case) for _ in range(3)]
         usage = Usage(median(run.seconds for run in runs), max(run.peak_gib for run in runs))
         met = usage.seconds < 3 and usage.peak_gib < 1
-        rows.append(
-            (
-                f"Prepare a run of {N_CHANNELS:,} by {N_TIMES:,}: {name}",
-                f"{usage} (the time leaves out {median(imports):.1f} s of imports, the memory "
-                f"includes them), {verdict(met, '3 s, 1 GiB')}",
-            )
-        )
+        what = f"A run of {N_CHANNELS:,} by {N_TIMES:,}: {name}"
+        rows.append((what, f"{usage}, {verdict(met, '3 s, 1 GiB')}"))
     shutil.rmtree(root)
     return rows
