@@ -35,7 +35,8 @@ def open_executor(executor: Executor | str | None) -> Iterator[Executor]:
     if isinstance(executor, Executor):
         yield executor
     elif executor is None:
-        with ThreadPoolExecutor(min(_THREADS, pl.thread_pool_size())) as pool:
+        # One more than there are cores, since a task spends part of its time waiting for the disk.
+        with ThreadPoolExecutor(min(_THREADS, pl.thread_pool_size() + 1)) as pool:
             yield pool
     else:
         distributed = import_extra("distributed", "dask")

@@ -3,7 +3,7 @@
 from meds_lightning.source.labels import VALUE_COLUMNS, Labels, find_label_files, read_labels
 from meds_lightning.source.layout import Layout, find_layout
 from meds_lightning.source.metadata import read_descriptions, read_split_file
-from meds_lightning.source.rows import ROW_SCHEMA, in_order, index_in, times_of
+from meds_lightning.source.rows import ROW_SCHEMA, factorize, in_order, index_in, times_of
 from meds_lightning.source.shards import Part, Shard
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Layout",
     "Part",
     "Shard",
+    "factorize",
     "find_label_files",
     "find_layout",
     "in_order",

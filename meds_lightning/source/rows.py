@@ -20,11 +20,24 @@ def times_of(times: pl.Series) -> Ints:
 def index_in(codes: pl.Series, known: pl.Series) -> Array:
     """The position of each code among the distinct `known` ones, or -1."""
     if isinstance(codes.dtype, pl.Enum):
-        categories = codes.dtype.categories
-        by_category = np.append(index_in(categories, known), np.int32(-1))
-        return by_category.take(codes.to_physical().cast(pl.Int32).fill_null(-1).to_numpy())
-    positions = codes.cast(pl.Enum(known), strict=False).to_physical()
-    return positions.cast(pl.Int32).fill_null(-1).to_numpy()
+        by_category = np.append(index_in(codes.dtype.categories, known), np.int32(-1))
+        return by_category.take(_category(codes))
+    return _category(codes.cast(pl.Enum(known), strict=False))
+
+
+def factorize(codes: pl.Series) -> tuple[pl.Series, Array]:
+    """The distinct codes as text, in any order, and each row's position among them. No nulls."""
+    if not isinstance(dtype := codes.dtype, pl.Enum):
+        distinct = codes.unique().cast(pl.String)
+        return distinct, index_in(codes, distinct)
+    category = _category(codes)
+    occurs = np.zeros(len(dtype.categories), bool)
+    occurs[category] = True
+    return dtype.categories.filter(occurs), (occurs.cumsum() - 1).take(category)
+
+
+def _category(codes: pl.Series) -> Array:
+    return codes.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
 def in_order(rows: pl.DataFrame) -> pl.DataFrame:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array, Ints, bisect_right
-from meds_lightning.source import index_in, times_of
+from meds_lightning.source import factorize, times_of
 from meds_lightning.source.rows import NO_TIME
 from meds_lightning.trajectories.audit import Audit
 
@@ -70,8 +70,7 @@ class Record:
         self.frame = frame
         self.times = Times(frame["subject_id"].to_numpy(), times_of(frame["time"]))
         self._values = frame["numeric_value"].to_numpy()
-        self._codes = frame["code"].unique().cast(pl.String)
-        self._code = index_in(frame["code"], self._codes)
+        self._codes, self._code = factorize(frame["code"])
 
     def matches(self, pattern: str) -> Array:
         """For each row, whether the regular expression finds anything in its code."""

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array, Ints, noise, offsets, ranges, run_starts
-from meds_lightning.source import index_in
+from meds_lightning.source import factorize, index_in
 
 SAMPLE_SIZE = 10_000
 _MERGE_ROWS = 1_000_000
@@ -24,7 +24,7 @@ def sample_values(rows: pl.DataFrame) -> pl.DataFrame:
     sizes = np.diff(np.flatnonzero(run_starts(subject)), append=len(rows))
     priority = noise(noise(subject, "subject") + ranges(0, sizes).astype(np.uint64), "value")
     sample = rows.select("code", "numeric_value", priority=priority).drop_nulls()
-    return _trim(sample, index_in(sample["code"], sample["code"].unique().cast(pl.String)))
+    return _trim(sample, factorize(sample["code"])[1])
 
 
 def _trim(sample: pl.DataFrame, code: Array) -> pl.DataFrame:

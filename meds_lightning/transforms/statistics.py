@@ -9,31 +9,40 @@ from functools import reduce
 import numpy as np
 import polars as pl
 
-from meds_lightning.arrays import run_starts
-from meds_lightning.source import index_in
+from meds_lightning.arrays import Array, run_starts
+from meds_lightning.source import factorize
 
 
 def summarize_codes(rows: pl.DataFrame) -> pl.DataFrame:
     """`code`, `count`, `n_subjects`, and the `n_values`, `mean` and summed `squares` about it."""
     rows = rows.drop_nulls("code")
-    codes = rows["code"].unique().cast(pl.String)
-    code, size = index_in(rows["code"], codes), len(codes)
-    pairs = np.sort(np.cumsum(run_starts(rows["subject_id"].to_numpy())) * size + code)
+    codes, code = factorize(rows["code"])
+    size = len(codes)
     values = rows["numeric_value"].to_numpy()
-    present = ~np.isnan(values)
-    owner, values = code[present], values[present].astype(np.float64)
+    present = np.flatnonzero(~np.isnan(values))
+    owner, values = code.take(present), values.take(present).astype(np.float64)
     n_values = np.bincount(owner, minlength=size)
     mean = np.bincount(owner, values, size) / np.maximum(n_values, 1)
     return pl.DataFrame(
         {
             "code": codes,
             "count": np.bincount(code, minlength=size),
-            "n_subjects": np.bincount(pairs[run_starts(pairs)] % max(size, 1), minlength=size),
+            "n_subjects": _count_subjects(rows["subject_id"].to_numpy(), code, size),
             "n_values": n_values,
             "mean": mean,
             "squares": np.bincount(owner, (values - mean[owner]) ** 2, size).astype(np.float64),
         }
     )
+
+
+def _count_subjects(subject: Array, code: Array, size: int) -> Array:
+    """How many subjects have each of `size` codes. A subject's rows are together."""
+    sizes = np.diff(np.flatnonzero(run_starts(subject)), append=len(subject))
+    dtype = np.int32 if len(sizes) * size < 2**31 else np.int64  # Half the width sorts faster.
+    pairs: Array = np.repeat(np.arange(len(sizes), dtype=dtype) * size, sizes)
+    pairs += code
+    pairs.sort()
+    return np.bincount(pairs[run_starts(pairs)] % max(size, 1), minlength=size)
 
 
 def merge_codes(summaries: Iterable[pl.DataFrame]) -> pl.DataFrame:
