@@ -31,6 +31,7 @@ class Usage:
 def run(*command: object) -> Usage:
     """A whole process: its wall time, and the peak resident memory of it or of any descendant."""
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    os.sync()  # Or it would wait for what an earlier one left to be written.
     start = time.perf_counter()
     process = subprocess.Popen(
         list(map(str, command)), env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT

@@ -48,11 +48,12 @@ def _warm_theirs(cohort: Cohort) -> tuple[float, float]:
 
 def measure(workdir: Path) -> list[tuple[str, str]]:
     cohort = Cohort(workdir, 200_000)
-    small, large = preparation.ours(Cohort(workdir)), cohort.prepare_ours()
+    small = preparation.typical([Cohort(workdir).prepare_ours() for _ in range(3)])
+    large, rows = preparation.compare(cohort, factor=10)
     growth = large.peak_gib / small.peak_gib
-    rows = preparation.compare(cohort, large, factor=10)
-    seconds, rank, worker = in_new_process(_warm_ours, cohort)
-    their_seconds, their_mib = in_new_process(_warm_theirs, cohort)
+    # The first of each pair brings its files back into the page cache.
+    _, (seconds, rank, worker) = (in_new_process(_warm_ours, cohort) for _ in range(2))
+    _, (their_seconds, their_mib) = (in_new_process(_warm_theirs, cohort) for _ in range(2))
     return [
         rows[0],
         ("Its peak memory, against 20,000", f"{growth:.2f} times, {verdict(growth <= 1.3, '1.3')}"),

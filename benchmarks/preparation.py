@@ -7,9 +7,7 @@ from statistics import median
 from benchmarks.harness import Cohort, Usage, in_new_process, verdict
 
 
-def ours(cohort: Cohort) -> Usage:
-    """The median of three runs."""
-    runs = [cohort.prepare_ours() for _ in range(3)]
+def typical(runs: list[Usage]) -> Usage:
     return Usage(median(run.seconds for run in runs), median(run.peak_gib for run in runs))
 
 
@@ -25,14 +23,16 @@ def _join_shards(cohort: Cohort) -> None:
             writer.write_table(pq.read_table(shard))
 
 
-def compare(cohort: Cohort, usage: Usage, factor: int) -> list[tuple[str, str]]:
-    theirs = cohort.prepare_theirs()
+def compare(cohort: Cohort, factor: int) -> tuple[Usage, list[tuple[str, str]]]:
+    """Ours runs before and after theirs, since a shared machine's speed drifts."""
+    first, theirs = cohort.prepare_ours(), cohort.prepare_theirs()
+    usage = typical([first, cohort.prepare_ours(), cohort.prepare_ours()])
     ratio = theirs.seconds / usage.seconds
     in_new_process(_join_shards, cohort)
     single = cohort.prepare_ours("single", "single-cache")
     for scratch in ("single", "single-cache"):
         shutil.rmtree(cohort / scratch)
-    return [
+    return usage, [
         (
             f"Cold `prepare`, {cohort.n_subjects:,} subjects",
             f"{usage}; `MTD_preprocess` {theirs}: {ratio:.1f} times, "
@@ -43,5 +43,4 @@ def compare(cohort: Cohort, usage: Usage, factor: int) -> list[tuple[str, str]]:
 
 
 def measure(workdir: Path) -> list[tuple[str, str]]:
-    cohort = Cohort(workdir)
-    return compare(cohort, ours(cohort), factor=6)
+    return compare(Cohort(workdir), factor=6)[1]
