@@ -223,6 +223,11 @@ class MEDSData(Provider[Study, MEDSDataset]):
             warnings.warn(message, stacklevel=2)
         super()._adopt(data)
 
+    def _dataset(self, split: str, training: bool) -> MEDSDataset:
+        dataset = super()._dataset(split, training)
+        self._data.events.store.map()  # Not sooner: it reads from every shard, unlike `_report`.
+        return dataset
+
     def _make_dataset(self, split: str, training: bool) -> MEDSDataset:
         windows = self._train_windows if training else self._eval_windows
         events, task = self._data.events, self._data.task
@@ -233,7 +238,6 @@ class MEDSData(Provider[Study, MEDSDataset]):
         kind = task.kind if task else None
         gather = Gather(events.store, records, samples, windows, self._layout, self._seed, kind)
         check_batch_size(gather, self.batch_size)
-        events.store.map()
         categories = task.categories(samples.label_row) if task else None
         if categories is not None and self.classes:
             unseen = categories.filter(~categories.is_in(self.classes))

@@ -155,7 +155,7 @@ class Provider(ABC, Generic[P, D]):
     def _report(self) -> str:
         """What `meds-lightning prepare` prints."""
         data = self._data
-        sizes = (f"{len(self.dataset(split)):,} {split}" for split in data.splits)
+        sizes = (f"{len(self._make_dataset(s, s == TRAIN)):,} {s}" for s in data.splits)
         samples = f"Samples: {', '.join(sizes) or 'none in any split'}"
         return samples if self._is_new(data) else f"{self._account(data)}\n{samples}"
 
