@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import pyarrow as pa
+
 from meds_lightning.cache import Fingerprint
 from meds_lightning.loading.identity import Signature
 from meds_lightning.prepare import Events
@@ -38,6 +40,7 @@ class Study:
         labels = read_labels([file.path for file in self.label_files])
         for file in self.label_files:
             file.check()
+        pa.default_memory_pool().release_unused()  # Or every rank keeps the reader's buffers.
         return Task.match(labels, self.events.subjects, self.events.zoned, self.labels_dir)
 
     @property

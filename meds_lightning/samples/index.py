@@ -26,9 +26,9 @@ class Records:
     widest_event: Array
 
     @classmethod
-    def of(cls, subjects: pl.DataFrame) -> Self:
-        positions = (subjects[field.name].cast(pl.Int32).to_numpy() for field in fields(cls)[1:])
-        return cls(subjects["subject_id"].to_numpy(), *positions)
+    def of(cls, subjects: pl.DataFrame, members: Array) -> Self:
+        ids, *positions = (subjects[field.name].to_numpy()[members] for field in fields(cls))
+        return cls(ids, *(column.astype(np.int32) for column in positions))
 
     def events(self, record: Array) -> Spans:
         return Spans(self.shard[record], self.static_event[record] + 1, self.n_events[record])

@@ -40,7 +40,7 @@ class Selection:
     ) -> tuple[Records, Samples]:
         """A split's subjects and samples. Only training leaves any out."""
         members = self._members(subjects, split, training)
-        records = Records.of(subjects.filter(members))
+        records = Records.of(subjects, members)
         if task is None:
             samples = self._whole_records(records)
         else:

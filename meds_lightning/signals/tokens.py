@@ -46,9 +46,8 @@ def tokenize(recording: Recording, patches: Ints | None, tokens: Array, path: Pa
 def _standardize(block: Array) -> Array:
     """In place. Returns each channel's deviation."""
     with np.errstate(over="ignore", invalid="ignore"):
-        block -= block[
-            :, :1
-        ].copy()  # A constant channel's mean may be off by rounding. 0's is not.
+        # A constant channel's mean may be off by rounding. That of zeros is not.
+        block -= block[:, :1].copy()
         block -= block.mean(1, keepdims=True)
         deviation = np.sqrt(np.square(block).mean(1))
         block /= deviation[:, None] + EPSILON

@@ -77,6 +77,8 @@ class Columns:
 
     def booleans(self, name: str) -> pl.Series:
         values = self._decoded(name)
+        if values.dtype == pl.Boolean:
+            return values
         if values.dtype.is_nested():
             self._refuse(name, f"values of type {values.dtype}", "true and false")
         words = values.cast(pl.String).str.to_lowercase()

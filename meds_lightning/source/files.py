@@ -70,7 +70,7 @@ def read_table(path: Path) -> pa.Table:
     """A small parquet or CSV file. Every column of a CSV file is text, so nothing is guessed."""
     if path.suffix.lower() not in CSV:
         with open_parquet(path) as file:
-            return file.read()
+            return file.read(use_threads=False)
     try:
         content = path.read_text("utf-8-sig").lstrip().encode()
         # The header is read as a row, since polars would rename a repeated column and read on.

@@ -22,6 +22,9 @@ def check_one_task(frames: Mapping[Path, pl.DataFrame]) -> None:
     names = {path: (_name(*path.parent.parts), _name(path.stem)) for path in frames}
     if len(set(names.values())) == 1:
         return
+    ids = pl.concat(frame["subject_id"].unique() for frame in frames.values())
+    if (shared := ids.filter(ids.is_duplicated())).is_empty():
+        return
     labels = pl.concat(
         frame.with_columns(
             file=pl.lit(str(path)),
@@ -29,7 +32,7 @@ def check_one_task(frames: Mapping[Path, pl.DataFrame]) -> None:
             name=pl.lit("/".join(names[path])),
         )
         for path, frame in frames.items()
-    )
+    ).filter(pl.col("subject_id").is_in(shared.implode()))
     value = pl.col(next(iter(frames.values())).columns[-1])  # The time, if there are no values.
     contested = labels.filter(value.n_unique().over("subject_id", "prediction_time") > 1)
     if found := _overlap(labels, "folder") or _overlap(contested, "name", "prediction_time"):
