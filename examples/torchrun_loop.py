@@ -62,4 +62,5 @@ while step < args.steps:
             print(f"Saved step {step}, in epoch {loader.epoch}.")
         if step == args.steps:
             break
+del parallel  # If it outlives its process group, freeing it can deadlock with gloo's threads.
 dist.destroy_process_group()
