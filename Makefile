@@ -2,14 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint format bench
+.PHONY: demo test test-slow lint format bench
 
 demo: .venv/core runs/demo/cohort
 	$(BIN)/meds-lightning fit --config configs/demo.yaml
 	$(BIN)/meds-lightning test --config configs/demo.yaml --ckpt_path runs/demo/best.ckpt
 
 test: .venv/all
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: .venv/all
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 lint: .venv/all
 	$(BIN)/ruff format --check .

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -15,6 +16,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 REPOSITORY = Path(__file__).parent.parent
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all of torch and Lightning again.
 
 
 @pytest.fixture(scope="session")

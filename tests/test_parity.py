@@ -11,6 +11,7 @@ import torch
 from meds_lightning import MEDSDataModule
 
 theirs = pytest.importorskip("meds_torchdata", reason="needs the bench extra")
+pytestmark = pytest.mark.slow
 
 CASES = [
     {"batch_mode": mode, "static_inclusion_mode": statics, "padding_side": side, **windows}

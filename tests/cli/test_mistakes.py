@@ -151,6 +151,7 @@ def test_a_bug_keeps_its_traceback(run, monkeypatch):
         run("synthesize")
 
 
+@pytest.mark.slow
 def test_bad_labels_stop_two_ranks_with_a_message(run, tmp_path):
     """Labels are first read in `setup`, when both ranks are up."""
     write(COHORT.rows, tmp_path / "labels.parquet")

@@ -51,6 +51,7 @@ def test_the_demo_config_trains_and_scores(tmp_path):
     assert cli.trainer.callback_metrics["test/auroc"] > 0.8
 
 
+@pytest.mark.slow
 def test_the_command_trains_on_two_ranks_from_a_cold_cache(real_data, tmp_path):
     root = real_data / "mimic_iv_demo"
     command = [sys.executable, "-m", "meds_lightning", "fit", "--model", "MEDSClassifier"]

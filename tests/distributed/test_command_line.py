@@ -112,6 +112,7 @@ def test_every_subcommand_takes_a_checkpoint(cohort):
     assert len(pl.read_parquet("out.parquet")) == 14
 
 
+@pytest.mark.slow
 def test_meds_evaluation_scores_predictions_from_two_ranks(real_data):
     pytest.importorskip("meds_evaluation")
     root = real_data / "physionet2012"

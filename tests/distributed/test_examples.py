@@ -5,12 +5,15 @@ import runpy
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from tests.conftest import REPOSITORY
 from tests.distributed import slurm
 from tests.distributed.jobs import on_one_rank, recorded, write_config
 from tests.distributed.ranks import BIN, free_port, joined, launch, run_together, torchrun
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = REPOSITORY / "examples"
 

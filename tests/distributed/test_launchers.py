@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import polars as pl
+import pytest
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
@@ -11,6 +12,8 @@ from meds_lightning import MEDSPredictionWriter
 from tests.distributed.jobs import SETTINGS, Recorder, on_one_rank, recorded, write_config
 from tests.distributed.ranks import free_port, joined, run_together, torchrun
 from tests.loading.probes import Probe, fit, numbers, trainer
+
+pytestmark = pytest.mark.slow
 
 # A stock LightningCLI, which each node imports in another order.
 NODE = """

@@ -22,6 +22,7 @@ def few_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
+@pytest.mark.slow
 def test_2000_shards_with_256_file_descriptors(tmp_path, few_descriptors):
     """More shards have rows than there are descriptors. The rest are empty, to save time."""
     table = rows(*((subject, 0, "A", float(subject)) for subject in range(270))).to_arrow()

@@ -64,6 +64,7 @@ def test_mesh_patches_in_yaml(tmp_path, name):
     assert data._preparation.patches == MeshPatches("{hemi}.gii", 4)
 
 
+@pytest.mark.slow
 def test_the_example_trains_on_two_ranks_and_reports_beside_chance(real_data):
     example = [sys.executable, REPOSITORY / "examples/fmri_fingerprint.py", real_data / "fmri"]
     done = subprocess.run(example, capture_output=True, text=True, timeout=300)

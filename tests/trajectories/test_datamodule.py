@@ -175,6 +175,7 @@ def test_a_wrong_setting_is_refused_at_once(make, settings, message):
         make(**settings())
 
 
+@pytest.mark.slow
 def test_importing_the_package_leaves_d3rlpy_alone():
     script = "import sys, meds_lightning.trajectories; sys.exit('d3rlpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
