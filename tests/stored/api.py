@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 RELEASED = Path(__file__).parent / "api.txt"
-MODULES = ("", ".errors", ".models", ".signals", ".trajectories")
+MODULES = ("", ".errors", ".generation", ".models", ".signals", ".trajectories")
 PROTOCOLS = ("__init__", "__len__", "__iter__", "__getitem__", "__setitem__", "__contains__")
 
 

@@ -242,7 +242,7 @@ def write_run(name, model, data):
     assert len(list(islice(loader, SAVED_AT))) < len(loader)
     (folder / "loader.json").write_text(json.dumps(loader.state_dict()))
     predict(cli.model, data, folder / "saved.ckpt", folder / "predictions.parquet")
-    if isinstance(data, MEDSDataModule):
+    if isinstance(data, MEDSDataModule | TrajectoryDataModule):
         data.save_fit(folder / "saved.fit")
     if isinstance(data, TrajectoryDataModule):
         data.episodes("train").to_d3rlpy(folder / "provenance.json")
