@@ -113,5 +113,12 @@ def _import_classes(_: object) -> None:
             getattr(package, name)
 
 
+def _install_patches(lightning: Any) -> None:
+    """A model that is loaded before any DataModule exists must get its stamp too."""
+    import_module(f"{__name__}.trainer.patches").install(lightning)
+
+
+for _package in ("lightning.pytorch", "pytorch_lightning"):
+    wrapt.register_post_import_hook(_install_patches, _package)
 for _cli in ("lightning.pytorch.cli", "pytorch_lightning.cli"):
     wrapt.register_post_import_hook(_import_classes, _cli)

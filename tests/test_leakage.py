@@ -33,7 +33,7 @@ from meds_lightning import (
     Transform,
     VisitIndex,
 )
-from meds_lightning.splits.cohort import CohortPart
+from meds_lightning.cohort.parts import CohortPart
 from tests.checks import assert_same_batch
 from tests.cohorts import Cohort, day, random_cohort, rows, write
 from tests.transforms.reading import whole_batch

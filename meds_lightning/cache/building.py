@@ -9,9 +9,11 @@ import shutil
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 
 from meds_lightning.cache import entries, locks
+from meds_lightning.cache.access import EVERYONE, Access
 from meds_lightning.cache.entries import INTENT, MANIFEST, Entry, Json, hash_of
 from meds_lightning.cache.fingerprints import Fingerprint, Memo
 from meds_lightning.cache.inventory import StoredEntry, erase
@@ -22,16 +24,32 @@ from meds_lightning.errors import CacheError, DataError, DataWarning, SettingErr
 class Cache:
     """A folder of entries, which any number of processes may share."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._memo = Memo(root)
+    def __init__(self, root: Path, access: Access) -> None:
+        self.root, self.access = root, access
+        self._memo = Memo(root, access)
+
+    def also_from(self, files: Iterable[Path]) -> "Cache":
+        """The same cache, for entries that are no more readable than these files either."""
+        narrower = copy(self)
+        narrower.access = self.access & Access.of(files, self.root)
+        return narrower
+
+    def restrict_entries_of(self, origin: Path) -> None:
+        """Close the entries that were made from `origin` while more people could read it."""
+        if self.access == EVERYONE:
+            return
+        for path in self.root.glob("*-*"):
+            with suppress(OSError):  # Another process may be removing it.
+                stored = self.access.is_exceeded_by(path) and StoredEntry.at(path)
+                if stored and Path(stored.origin).is_relative_to(origin):
+                    self.access.restrict_all(path)
 
     def fingerprint(self, paths: Iterable[Path]) -> list[Fingerprint]:
         return self._memo.fingerprint(paths)
 
     def find(self, kind: str, *, settings: Json, sources: Mapping[str, str]) -> Entry | None:
         """The entry for these inputs, if it is complete and intact. This builds nothing."""
-        return _open(self._path(kind, settings, sources))
+        return self._open(self._path(kind, settings, sources))
 
     def entry(
         self,
@@ -52,16 +70,16 @@ class Cache:
             build: Fills the workspace, and returns what `Entry.result` will hold.
         """
         path = self._path(kind, settings, sources)
-        if entry := _open(path):
+        if entry := self._open(path):
             return entry
         head = {"format": entries.FORMAT, "version": entries.VERSION, "key": path.name}
         head |= {"origin": str(origin), "settings": settings}
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
+            self.access.make_folder(self.root)
             with locks.locked(path, wait=True):
-                return _open(path) or self._build(path, head, build)
+                return self._open(path) or self._build(path, head, build)
         except OSError as error:
-            if entry := _open(path):  # Another builder finished first, despite the lock.
+            if entry := self._open(path):  # Another builder finished first, despite the lock.
                 return entry
             if not self._concerns(error):
                 raise
@@ -76,6 +94,15 @@ class Cache:
             with suppress(CacheError):
                 stored.remove()
 
+    def _open(self, path: Path) -> Entry | None:
+        entry = entries.open_entry(path, self.access)
+        if entry is None:
+            return None
+        _tidy(path)  # Its builder may have died between publishing and tidying.
+        if self.access.is_exceeded_by(path):
+            self.access.restrict_all(path)
+        return entry
+
     def _path(self, kind: str, settings: Json, sources: Mapping[str, str]) -> Path:
         key = hash_of([entries.VERSION, settings, sorted(sources.items())])
         return self.root / f"{kind}-{key[:24]}"
@@ -88,8 +115,8 @@ class Cache:
 
     def _build(self, path: Path, head: Json, build: Callable[[Workspace], Json]) -> Entry:
         self._clear_superseded(head)
-        workspace = _begin(path, head)
-        if entry := _open(path):
+        workspace = _begin(path, head, self.access)
+        if entry := self._open(path):
             return entry
         try:
             result = build(workspace)
@@ -112,28 +139,24 @@ class Cache:
                         other.remove()
 
 
-def _open(path: Path) -> Entry | None:
-    if entry := entries.open_entry(path):
-        _tidy(path)  # Its builder may have died between publishing and tidying.
-    return entry
-
-
 def _tidy(path: Path) -> None:
     shutil.rmtree(Workspace(path).scratch, ignore_errors=True)
     locks.discard_lock(path)
 
 
-def _begin(path: Path, head: Json) -> Workspace:
+def _begin(path: Path, head: Json, access: Access) -> Workspace:
     """Continue an interrupted build of this entry, or start one.
 
     Nothing is deleted. On NFS, an entry that another machine has just published can look damaged,
     and building over it leaves each file that is right as it is.
     """
-    workspace = Workspace(path)
+    workspace = Workspace(path, access)
     found = set(path.glob("*"))
     is_damaged = found and (path / MANIFEST in found or workspace.scratch not in found)
     try:
-        workspace.scratch.mkdir(parents=True, exist_ok=True)
+        access.make_folder(path)
+        access.restrict(path)
+        access.make_folder(workspace.scratch)
     except OSError as error:
         if not is_damaged:
             raise
@@ -142,7 +165,7 @@ def _begin(path: Path, head: Json) -> Workspace:
             "Pass a cache_dir that is writable, or have its owner prepare it again."
         ) from error
     # Writing to the folder has ended any stale view of it.
-    if is_damaged and not entries.open_entry(path):
+    if is_damaged and not entries.open_entry(path, access):
         warnings.warn(
             f"The cache entry {path} is damaged: rebuilding it.", DataWarning, stacklevel=2
         )

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from meds_lightning.cache.access import Access
 from meds_lightning.cache.files import write_atomically
 from meds_lightning.cache.fingerprints import Fingerprint, Memo, Stamp
 from meds_lightning.cache.workspace import Workspace
@@ -75,12 +76,12 @@ def read_manifest(path: Path) -> Json | None:
     return manifest if manifest["key"] == path.name and is_whole else None
 
 
-def open_entry(path: Path) -> Entry | None:
+def open_entry(path: Path, access: Access) -> Entry | None:
     """The entry, if every file is as its manifest says."""
     if not (manifest := read_manifest(path)):
         return None
     try:
-        files = _fingerprint(path, list(manifest["files"]))
+        files = _fingerprint(path, list(manifest["files"]), access)
     except Refusal:  # Another process found it damaged first, and is replacing it.
         return None
     if {name: file.sha256 for name, file in files.items()} != manifest["files"]:
@@ -90,10 +91,10 @@ def open_entry(path: Path) -> Entry | None:
 
 def publish(workspace: Workspace, head: Json, result: Json) -> Entry:
     """Make the workspace a complete entry, in one rename."""
-    path = workspace.root
+    path, access = workspace.root, workspace.access
     names = workspace.names()
-    Memo(path).remember(file for file in workspace.made() if file.path.name in names)
-    files = _fingerprint(path, sorted(names))
+    Memo(path, access).remember(file for file in workspace.made() if file.path.name in names)
+    files = _fingerprint(path, sorted(names), access)
     manifest = head | {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "files": {name: file.sha256 for name, file in files.items()},
@@ -101,9 +102,11 @@ def publish(workspace: Workspace, head: Json, result: Json) -> Entry:
     }
     manifest = json.loads(json.dumps(manifest))  # As every later reader will see it.
     manifest["checksum"] = hash_of(manifest)
-    write_atomically(path / MANIFEST, json.dumps(manifest, indent=1).encode(), workspace.scratch)
+    text = json.dumps(manifest, indent=1)
+    write_atomically(path / MANIFEST, text.encode(), access, workspace.scratch)
     return Entry(path, manifest["result"], is_new=True, files=files)
 
 
-def _fingerprint(path: Path, names: list[str]) -> dict[str, Fingerprint]:
-    return {file.path.name: file for file in Memo(path).fingerprint(path / n for n in names)}
+def _fingerprint(path: Path, names: list[str], access: Access) -> dict[str, Fingerprint]:
+    files = Memo(path, access).fingerprint(path / name for name in names)
+    return {file.path.name: file for file in files}

@@ -3,11 +3,16 @@
 import io
 import os
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import BinaryIO, cast
 
 import polars as pl
 import pyarrow as pa
+
+from meds_lightning.cache.access import Access
+from meds_lightning.errors import SettingError
 
 Content = bytes | list[bytes | memoryview]
 """A file's bytes. In pieces, they need not be copied together first."""
@@ -17,17 +22,48 @@ def pieces_of(content: Content) -> list[bytes | memoryview]:
     return content if isinstance(content, list) else [content]
 
 
-def write_atomically(path: Path, content: Content, scratch: Path | None = None) -> None:
-    """Write through a temporary file in `scratch`, by default beside `path`."""
+@contextmanager
+def atomic_file(path: Path, access: Access, scratch: Path | None = None) -> Iterator[BinaryIO]:
+    """A file to write, which appears at `path` once the block has ended without an error.
+
+    Until then it lies in `scratch`, or else beside `path`.
+    """
     temporary = (scratch or path.parent) / f".{path.name}.{uuid.uuid4().hex}.tmp"
     try:
-        with temporary.open("wb") as file:
-            file.writelines(pieces_of(content))
+        with access.create(temporary) as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_atomically(
+    path: Path, content: Content, access: Access, scratch: Path | None = None
+) -> None:
+    with atomic_file(path, access, scratch) as file:
+        file.writelines(pieces_of(content))
+
+
+def check_replaceable(argument: str, path: Path, what: str, is_one: Callable[[Path], bool]) -> None:
+    """Refuse to write `what` over anything but an earlier one, or an empty file."""
+    if not path.exists():
+        return
+    if path.is_file() and (path.stat().st_size == 0 or is_one(path)):
+        return
+    raise SettingError(
+        f"{argument}={str(path)!r} exists and is not {what}, so it is left alone. Choose another "
+        "path, or move what is there."
+    )
+
+
+def starts_with(opening: bytes, path: Path) -> bool:
+    """Whether `path` is a file with these first bytes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(opening)) == opening
 
 
 def frame_bytes(frame: pl.DataFrame, compressed: bool = True) -> bytes:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from meds_lightning.cache.access import OWNER, Access
 from meds_lightning.cache.files import write_atomically
 from meds_lightning.errors import DataError, MissingPathError
 
@@ -93,8 +94,8 @@ class Memo:
     Files go by their path from that folder, so that moving both together changes nothing.
     """
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, access: Access = OWNER) -> None:
+        self._root, self._access = root, access
         self._known: dict[str, tuple[Stamp, str]] = {}
         self._ends: dict[str, str] = {}
         """By a file's SHA-256, that of its first and last bytes."""
@@ -153,8 +154,8 @@ class Memo:
         ends = {sha256: self._ends[sha256] for _, _, sha256 in files if sha256 in self._ends}
         content = {"format": _FORMAT, "version": _VERSION, "files": files, "ends": ends}
         with suppress(OSError):  # A complete cache may be read-only.
-            self._root.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._root / MEMO, json.dumps(content).encode())
+            self._access.make_folder(self._root)
+            write_atomically(self._root / MEMO, json.dumps(content).encode(), self._access)
             self._remove_temporaries()
 
     def _remove_temporaries(self) -> None:

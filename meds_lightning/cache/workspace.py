@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
+from meds_lightning.cache.access import OWNER, Access
 from meds_lightning.cache.files import Content, pieces_of, write_atomically
 from meds_lightning.cache.fingerprints import Fingerprint, Stamp, sha256_of
 from meds_lightning.errors import CacheError
@@ -31,6 +32,7 @@ class Workspace:
     """
 
     root: Path
+    access: Access = OWNER
     _asked_for: set[Path] = field(default_factory=set, init=False)
 
     @property
@@ -54,7 +56,7 @@ class Workspace:
     ) -> None:
         """As `make_all`, for tasks that each make a tuple of files, one after the other."""
         self._asked_for.update(*tasks)
-        make = partial(Workspace._make_group, Workspace(self.root))  # Small to pickle.
+        make = partial(Workspace._make_group, Workspace(self.root, self.access))  # Small to pickle.
         missing = [
             partial(make, paths, task)
             for paths, task in tasks.items()
@@ -72,7 +74,7 @@ class Workspace:
                 receipt.touch()
                 # A file that is right may be mapped: Windows cannot replace it, and NFS must not.
                 if not (path.exists() and sha256_of(path) == digest.hexdigest()):
-                    write_atomically(path, content, self.scratch)
+                    write_atomically(path, content, self.access, self.scratch)
                 if path.parent == self.root:
                     receipt.write_text(json.dumps([path.name, Stamp.of(path), digest.hexdigest()]))
 

@@ -7,8 +7,9 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 from meds_lightning.generation import Futures
-from meds_lightning.trainer.checkpoints import read_state
+from meds_lightning.trainer.checkpoints import read_stamp
 from meds_lightning.trainer.cli import MEDSCLI
+from meds_lightning.trainer.stamps import set_stamp
 from meds_lightning.trainer.weights import read_weights
 
 
@@ -30,11 +31,10 @@ class GenerateCLI(MEDSCLI):
 
     def generate(self, model: LightningModule, **arguments: Any) -> None:
         futures = Futures(model, **self.config_init["generate.futures"])
-        self._warn_if_untrained()
+        self._require_checkpoint()
         if (path := arguments["ckpt_path"]) and Path(path).is_dir():
             # Lightning opens a folder only under the strategy that wrote it.
-            if (state := read_state(Path(path))) and self.datamodule:
-                self.datamodule.load_state_dict(state)
+            set_stamp(model, read_stamp(Path(path)))
             model.load_state_dict(read_weights(Path(arguments.pop("ckpt_path"))))
         self.trainer.predict(futures, return_predictions=False, **arguments)
 

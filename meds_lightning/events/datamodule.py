@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from meds_lightning.cache import write_atomically
 from meds_lightning.errors import SettingError
 from meds_lightning.events.dataset import MEDSDataset
 from meds_lightning.events.fields import FieldInfo
@@ -17,7 +17,6 @@ from meds_lightning.events.summary.tables import MIN_COUNT, summarize
 from meds_lightning.events.tabulation import Tabulation
 from meds_lightning.events.user_fields.base import fillers_of
 from meds_lightning.labels.kinds import TaskInfo, count_lone_classes, lone_classes
-from meds_lightning.settings import arguments
 from meds_lightning.settings.split_names import ALL, TRAIN, resolve_split
 from meds_lightning.trainer.datamodule import DataModule
 from meds_lightning.trainer.hyperparameters import arguments_of
@@ -61,7 +60,7 @@ class MEDSDataModule(DataModule[MEDSDataset]):
     @property
     def field_info(self) -> dict[str, FieldInfo]:
         """For each name in `fields`, a dict of its `size` and its `columns`."""
-        fillers = fillers_of(self.front_end.fields, self.front_end.field_setting)
+        fillers = fillers_of(self.front_end.serving.fields, self.front_end.field_setting)
         return {name: filler.info for name, filler in fillers.items()}
 
     @property
@@ -107,7 +106,7 @@ class MEDSDataModule(DataModule[MEDSDataset]):
 
         A feature is named `{code}/{lookback}/{aggregate}`, and is in the source's units. A count
         is 0, and anything else null, where there is nothing. Every split has the same columns.
-        With `draws`, the training split has a row for each draw, as its `labels_df` has.
+        A label has one row, whatever `draws` makes of it.
 
         Args:
             split: A split's name, or "all".
@@ -124,11 +123,12 @@ class MEDSDataModule(DataModule[MEDSDataset]):
         tabulation = Tabulation.checked(front_end.field_setting, lookbacks, aggregates, max_codes)
         training = None
         if TRAIN in front_end.prepared.splits and front_end.prepared.events.is_fitted_here:
-            training = self.train_dataset.reader.unshared()
-        return tabulation.table(self.dataset(split).reader.unshared(), training)
+            training = self.train_dataset.by_label().reader
+        store = front_end.prepared.events.store_in_source_units
+        return tabulation.table(
+            replace(self.dataset(split).by_label().reader, store=store), training
+        )
 
     def save_fit(self, path: str | Path) -> None:
         """Write the fit to exactly this path, for `fitted_from`. A fit holds patients' data."""
-        target = arguments.path("path", path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(target, self.front_end.prepared.events.saved_fit)
+        self._save_fit(path)

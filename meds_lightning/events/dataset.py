@@ -118,6 +118,10 @@ class MEDSDataset(BatchDataset[MEDSBatch]):
     def identify(self, samples: Ints) -> pl.DataFrame:
         return self.reader.identify(samples)
 
+    def subject_ids(self, samples: Ints | slice = slice(None)) -> Ints:
+        records = np.flatnonzero(np.bincount(self.reader.samples.record[samples]))
+        return self.reader.records.subject_id[records]
+
     @property
     def n_outputs(self) -> int:
         return len(self.reader.unshared().samples)

@@ -1,6 +1,8 @@
 """From a patient's rows to a model's input, with no dataset and no cache."""
 
 import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,29 +10,39 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.errors import DataError, SettingError, ShiftWarning
+from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.front_end import EventFrontEnd
+from meds_lightning.events.names import RESERVED
 from meds_lightning.events.reader import SampleReader
-from meds_lightning.events.user_fields.base import Setting, fillers_of, of_type
+from meds_lightning.events.serving import Serving
+from meds_lightning.events.user_fields.base import Field, Setting, fillers_of, of_type
 from meds_lightning.events.user_fields.clock_columns import ClockColumns
 from meds_lightning.events.user_fields.clocks import Clock
+from meds_lightning.events.user_fields.column import Column
+from meds_lightning.fit.recipe import FitRecipe
+from meds_lightning.fit.saved import SavedFit
 from meds_lightning.labels.files import LabelRows
+from meds_lightning.labels.kinds import MEDS_COLUMNS
+from meds_lightning.labels.specs import Survival
 from meds_lightning.labels.targets import Targets
 from meds_lightning.labels.task import Task
+from meds_lightning.loading.batch import Picker, as_function
+from meds_lightning.loading.front_end import signature_of
+from meds_lightning.loading.inputs import input_settings, settle_inputs
+from meds_lightning.loading.names import tensor_names
 from meds_lightning.loading.plan import Step
 from meds_lightning.settings import arguments
 from meds_lightning.settings.split_names import ALL
 from meds_lightning.source import TIME, CodedRows, life
 from meds_lightning.source.code_map import CodeMap
 from meds_lightning.source.columns import Columns, id_column, require
+from meds_lightning.source.cuts import Cuts
 from meds_lightning.source.rows import time_series
 from meds_lightning.source.shards import Noticed, checked_rows, columns_to_read
 from meds_lightning.store import Store
 from meds_lightning.store.columns import EVENT_TIME
-from meds_lightning.trainer.checkpoints import read_checkpoint, state_in
-from meds_lightning.trainer.drift import input_settings
 from meds_lightning.transforms import Vocabulary
 from meds_lightning.transforms.encoding import encode
-from meds_lightning.transforms.fit import SavedFit, is_saved_fit
 from meds_lightning.transforms.pipeline import extra_columns
 
 _OF_DATASETS = {"data_dir", "task_labels_dir", "tasks", "split", "draws"}
@@ -48,33 +60,31 @@ class MEDSEncoder:
     """
 
     def __init__(self, fitted_from: str | Path, **settings: Any) -> None:
-        if misplaced := sorted(_OF_DATASETS & set(settings)):
-            raise SettingError(
-                f"MEDSEncoder takes no {misplaced[0]}. Give the rows, and any prediction times, to "
-                "encode."
-            )
-        path = arguments.path("fitted_from", fitted_from)
-        # A front end looks at no file until it is asked for data, so it can check the arguments.
-        front_end = EventFrontEnd(
-            _ROWS, task_labels_dir=_INDEX, fitted_from=path, **_with_saved(path, settings)
+        _check_names(settings)
+        saved = SavedFit.read(arguments.path("fitted_from", fitted_from))
+        given = _with_saved(saved, settings)
+        self._serving = Serving.checked(settle_inputs(given, {}), labelled=True)
+        fields, self._fit = self._serving.fields, saved.of_events
+
+        recipe = FitRecipe.checked(
+            given["transforms"], given["normalization"], given["unknown_codes"]
         )
-        preparation = front_end.preparation
-        self._transforms, _ = preparation.fit_settings()
-        assert preparation.saved is not None
-        self._fit, self._code_map = preparation.saved.fit, None
-        if preparation.code_map:
-            self._code_map = CodeMap.read(preparation.code_map)
-        self._selection, self._windows = front_end.selection, front_end.eval_windows
-        self._columns, self._clocks = preparation.columns, of_type(Clock, front_end.fields)
-        setting = Setting(self._fit, self._transforms, self._selection.max_history)
-        self._fillers = fillers_of(front_end.fields, setting)
-        self._layout, self._batch_transform = front_end.layout, front_end.options.transform
+        self._transforms = recipe.following(self._fit).transforms
+        self._columns = [column.source for column in of_type(Column, fields)]
+        self._clocks = of_type(Clock, fields)
+        setting = Setting(self._fit, self._transforms, self._serving.selection.max_history)
+        self._fillers = fillers_of(fields, setting)
+        map_path = arguments.optional_path("code_map", given["code_map"])
+        self._code_map = CodeMap.read(map_path) if map_path else None
+
+        facts = saved.stamp.facts if saved.stamp else {}
         self.vocabulary = Vocabulary(self._fit.table, not self._fit.drops_unknown)
         self.field_info = {name: filler.info for name, filler in self._fillers.items()}
-        self.task_info = preparation.saved.labels.get("task_info", {})
+        self.task_info = facts.get("task_info", {})
         """For a checkpoint with `tasks`, the kind and the classes of each."""
-        self.classes = preparation.saved.labels.get("classes")
+        self.classes = facts.get("classes")
         """For a checkpoint of a categorical task, the class behind each of its model's outputs."""
+        self._batch_transform = _without_labels(given["batch_transform"], fields, self.task_info)
 
     def encode(self, rows: pl.DataFrame, index: pl.DataFrame | None = None) -> Any:
         """One `MEDSBatch`, or what `batch_transform` makes of it. This touches no file.
@@ -88,15 +98,25 @@ class MEDSEncoder:
         """
         noticed = Noticed()
         subjects, store = self._store(self._read(rows, noticed))
+        has_dates = index is not None and rows.schema["time"] == pl.Date
+        subjects = subjects.with_columns(is_dated=pl.col("at_midnight") & has_dates)
         if index is None:
             times = LabelRows(_latest(subjects, store), bool(noticed.zoned))
         else:
             times = _read_index(index, subjects)
         task = Task.match(times, subjects, noticed.zoned, _INDEX)
-        records, samples, _ = self._selection.select(subjects, store, task, ALL, training=False)
+        serving = self._serving
+        records, samples, _ = serving.selection.select(subjects, store, task, ALL, training=False)
         no_targets = Targets(pl.DataFrame(), {})
         reader = SampleReader(
-            store, records, samples, no_targets, self._windows, self._layout, 0, self._fillers
+            store,
+            records,
+            samples,
+            no_targets,
+            serving.eval_windows,
+            serving.layout,
+            0,
+            self._fillers,
         )
         reader = reader.sharing(keep_order=True)
         batch = reader.read(Step(np.arange(len(reader.samples))))
@@ -115,10 +135,8 @@ class MEDSEncoder:
     def _store(self, rows: CodedRows) -> tuple[pl.DataFrame, Store]:
         """The rows as a cache of one shard would hold them, and its table of subjects."""
         ids = rows.timeline.subject_id
-        roster = pl.DataFrame({"subject_id": ids}).with_columns(split=pl.lit(ALL))
-        shard = encode(
-            self._fit, self._transforms, roster, rows, cut=ids[:0], columns=self._columns
-        )
+        members = pl.DataFrame({"subject_id": ids}).with_columns(split=pl.lit(ALL))
+        shard = encode(self._fit, self._transforms, members, rows, Cuts(ids), columns=self._columns)
         subjects = shard.subjects().with_columns(
             split=pl.lit(ALL),
             shard=0,
@@ -132,7 +150,7 @@ class MEDSEncoder:
                 ShiftWarning,
                 stacklevel=3,
             )
-        store, by_event = Store([[shard.columns]]), self._layout.mode.is_nested
+        store, by_event = Store([[shard.columns]]), self._serving.layout.mode.is_nested
         if self._clocks:
             store = ClockColumns(
                 self._clocks, by_event, store, subjects, lambda: [rows]
@@ -140,21 +158,46 @@ class MEDSEncoder:
         return subjects, store
 
 
-def _with_saved(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
+def _check_names(settings: Mapping[str, Any]) -> None:
+    for name in settings:
+        if name in _OF_DATASETS:
+            raise SettingError(
+                f"MEDSEncoder takes no {name}. Give the rows, and any prediction times, to encode."
+            )
+        if name not in _defaults():
+            raise TypeError(f"MEDSEncoder got an unexpected keyword argument {name!r}")
+
+
+def _defaults() -> dict[str, Any]:
+    """Those of the arguments of `MEDSDataModule`."""
+    parameters = signature_of(EventFrontEnd).parameters
+    return {name: parameter.default for name, parameter in parameters.items()}
+
+
+def _with_saved(saved: SavedFit, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, on top of the window and layout that a checkpoint was trained with."""
-    if not path.exists() or is_saved_fit(path):
-        return settings
-    checkpoint = read_checkpoint(path, "neither a saved fit nor")
-    # A subclass's hyperparameters may be its own. The first release stored nothing else.
-    hyperparameters = input_settings(checkpoint.get("datamodule_hyper_parameters", {}))
-    merged = (state_in(checkpoint) or {}).get("inputs", hyperparameters) | settings
-    if "max_seq_len" not in merged:
-        SavedFit.read(path)  # If it holds no fit either, that is the error to show.
+    trained = saved.stamp.inputs if saved.stamp else {}
+    not_given = {name for name, value in input_settings(settings).items() if value is None}
+    merged = {**trained, **{name: settings[name] for name in settings.keys() - not_given}}
+    if saved.stamp and "max_seq_len" not in merged:
         raise SettingError(
-            f"{path} does not say which window and layout its model was trained with. Pass "
+            f"{saved.path} does not say which window and layout its model was trained with. Pass "
             "max_seq_len, and any other setting of the window or the layout that it had."
         )
-    return merged
+    return _defaults() | merged
+
+
+def _without_labels(
+    transform: object, fields: Mapping[str, Field], task_info: Mapping[str, Any]
+) -> Callable[[Any], Any] | None:
+    """The `batch_transform`, which gives None in the place of any label that it names."""
+    if transform is None:
+        return None
+    of_tasks = [name + suffix for name in task_info for suffix in Survival.suffixes]
+    function = as_function(transform, MEDSBatch, [*tensor_names(RESERVED, fields), *of_tasks])
+    if isinstance(function, Picker):
+        return replace(function, optional={"label", *MEDS_COLUMNS.values(), *of_tasks})
+    return function
 
 
 def _latest(subjects: pl.DataFrame, store: Store) -> pl.DataFrame:

@@ -3,9 +3,9 @@
 One rank then makes them, and all the ranks of a machine share one copy.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +45,10 @@ class Index:
             origin=self.origin,
             build=build,
         )
+
+    def also_from(self, files: Iterable[Path]) -> "Index":
+        """For tables that are no more readable than these files either."""
+        return replace(self, cache=self.cache.also_from(files))
 
     def tables(self, settings: Mapping[str, Any], size: int, make: Callable[[], Tables]) -> Tables:
         """What `make` returns, from about `size` rows. `settings` is all else that it rests on."""

@@ -50,7 +50,7 @@ def load_samples(
         "labels": prepared.labels.identity,
     }
     size = len(task.frame if task else events.subjects)
-    frames, doubts = events.index.tables(settings, size, select)
+    frames, doubts = prepared.index.tables(settings, size, select)
     records, samples = Records(**_arrays(frames["records"])), Samples(**_arrays(frames["samples"]))
     labels = frames.get("labels", pl.DataFrame())
     return SplitSamples(records, samples, labels, list(map(DataWarning, doubts)))

@@ -15,7 +15,6 @@ from meds_lightning.events.user_fields.base import Setting
 from meds_lightning.features.aggregates import Aggregate, combine
 from meds_lightning.features.history import LONGEST, History, columns_by_id, read_history
 from meds_lightning.features.moments import NEVER
-from meds_lightning.features.units import in_source_units
 from meds_lightning.loading.arrays import Array, Ints, run_starts
 from meds_lightning.settings import arguments
 from meds_lightning.transforms import AgeTokens, TimeGapTokens, TimelineTokens
@@ -117,12 +116,10 @@ class Tabulation:
     def _cells(self, how: Aggregate, rows: History, kept: Ints, chunk: slice) -> Array:
         """[kept codes, samples], in the source's units, and NaN where there is nothing."""
         n = chunk.stop - chunk.start
-        center, scale = (self.codes[name].to_numpy() for name in ("center", "scale"))
-        values, observed = combine(how, rows.value, rows.column * n + rows.sample, len(center) * n)
+        cell = rows.column * n + rows.sample
+        values, observed = combine(how, rows.value, cell, len(self.codes) * n)
         if how != "count":
-            at, table = np.flatnonzero(observed), np.full(len(values), np.nan, np.float32)
-            table[at] = in_source_units(values[at], center[at // n], scale[at // n])
-            values = table
+            values = np.where(observed, values, np.nan)
         return values.reshape(-1, n)[kept]
 
     @cached_property

@@ -2,37 +2,48 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from meds_lightning.cache import write_atomically
+from meds_lightning.cache import Access, write_atomically
 from meds_lightning.errors import MismatchError, SettingError
 from meds_lightning.generation.parts import Parts
-from meds_lightning.loading.identity import check_format, differences
+from meds_lightning.loading.identity import differences
+from meds_lightning.settings.versions import check_format
 from meds_lightning.trainer.predictions.output import write_tables
 
-FORMAT, VERSION = "meds_lightning.futures", 1
+FORMAT, VERSION = "meds_lightning.futures", 2
+_TABLES_VERSION = 1
 PREDICTIONS, UNRESOLVED, TRAJECTORIES = "predictions.parquet", "unresolved.parquet", "trajectories"
 _MANIFEST, _UNFINISHED = "futures.json", "unfinished"
 
 
 class Folder:
-    def __init__(self, path: Path, settings: dict[str, Any], n_futures: int) -> None:
+    def __init__(
+        self,
+        path: Path,
+        settings: dict[str, Any],
+        n_futures: int,
+        access: Access,
+        upgrade: Callable[[dict[str, Any]], dict[str, Any]],
+    ) -> None:
+        """`upgrade` gives a manifest of any version as today's."""
         self.path, self.settings = path, settings
-        self.parts = Parts(path / _UNFINISHED, n_futures)
+        self._access, self._upgrade = access, upgrade
+        self.parts = Parts(path / _UNFINISHED, n_futures, access)
 
     def claim(self) -> None:
         """Make it this job's, unless it holds the work of another. One rank does this."""
         try:
             is_continued = self._holds_own_work()
-            self.path.mkdir(parents=True, exist_ok=True)
+            self._access.make_folder(self.path)
             if not is_continued:
                 self._write_manifest(None)
-            self.parts.folder.mkdir(exist_ok=True)
+            self._access.make_folder(self.parts.folder)
         except OSError as error:
             raise SettingError(
                 f"output_dir={str(self.path)!r} cannot be written ({error.strerror}). Choose a "
@@ -50,9 +61,9 @@ class Folder:
         return saved["counts"]
 
     def write(self, name: str, tables: Iterator[pa.Table]) -> None:
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        versioned = FORMAT.encode(), str(VERSION).encode()
-        write_tables(self.path / name, tables, versioned, self.parts.folder)
+        self._access.make_folder((self.path / name).parent)
+        versioned = FORMAT.encode(), str(_TABLES_VERSION).encode()
+        write_tables(self.path / name, tables, self._access, versioned, self.parts.folder)
 
     def finish(self, counts: dict[str, Any]) -> None:
         """Mark the job as finished, then delete the parts and any half-written table."""
@@ -83,7 +94,7 @@ class Folder:
     def _write_manifest(self, counts: dict[str, Any] | None) -> None:
         content = {"format": FORMAT, "version": VERSION, "settings": self.settings}
         text = json.dumps(content | {"counts": counts}, indent=1)
-        write_atomically(self.path / _MANIFEST, text.encode())
+        write_atomically(self.path / _MANIFEST, text.encode(), self._access)
 
     def _manifest(self) -> dict[str, Any] | None:
         try:
@@ -93,4 +104,4 @@ class Folder:
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             return None
         check_format(saved, FORMAT, VERSION)
-        return saved
+        return self._upgrade(saved)

@@ -17,17 +17,19 @@ from meds_lightning.generation.folder import Folder
 from meds_lightning.generation.job import Job
 from meds_lightning.generation.predictor import Model
 from meds_lightning.generation.progress import Progress
-from meds_lightning.generation.prompts import Prompts
+from meds_lightning.generation.prompts import Prompts, predict_dataset
 from meds_lightning.generation.report import warn_of_unknown_model
 from meds_lightning.generation.rules import Estimator, Rules
+from meds_lightning.generation.values import check_reads_no_values
 from meds_lightning.loading.arrays import digest
 from meds_lightning.loading.ranks import agree
 from meds_lightning.settings import arguments
 from meds_lightning.trainer.predictions.launch import processes, refuse_fork
 from meds_lightning.trainer.predictions.output import check_apart
+from meds_lightning.trainer.stamps import ModelHolder
 
 
-class Futures(LightningModule):
+class Futures(LightningModule, ModelHolder):
     """Continues each labelled sample's history many times with a next-token model.
 
     It writes those futures as MEDS rows and, given an `outcome`, each sample's probability of it.
@@ -49,6 +51,7 @@ class Futures(LightningModule):
         temperature: float = 1.0,
         seed: int = 0,
         max_rows: int = 256,
+        max_unresolved: float = 0.05,
     ) -> None:
         """Checks the settings. Nothing is read or written before `predict`.
 
@@ -69,6 +72,8 @@ class Futures(LightningModule):
             temperature: Divides the logits. Any value but 1 biases the probabilities.
             seed: With the sample, the future and the position, it decides every draw.
             max_rows: The most futures that a rank runs at a time, which bounds its memory.
+            max_unresolved: The share of futures that may run out of `max_new_tokens`. With more,
+                the probabilities would be far too low: they are not written, and the job fails.
         """
         super().__init__()
         if not callable(getattr(model, "next_logits", None)):
@@ -81,6 +86,8 @@ class Futures(LightningModule):
             max_new_tokens, n_futures, horizon, stop_codes, outcome, estimator, temperature, seed
         )
         self._max_rows = arguments.whole("max_rows", max_rows, 1)
+        self._max_unresolved = arguments.share("max_unresolved", max_unresolved)
+        self._predicts_a_score = outcome is not None
         self._job: Job | None = None
 
     def setup(self, stage: str) -> None:
@@ -130,7 +137,7 @@ class Futures(LightningModule):
         """Finds every fault that it can before the model runs. Returns what ranks must share."""
         trainer, data = self.trainer, getattr(self.trainer, "datamodule", None)
         served = getattr(trainer.predict_dataloaders, "dataset", None)
-        if not isinstance(data, MEDSDataModule) or served is not data.predict_dataset:
+        if not isinstance(data, MEDSDataModule) or served is not predict_dataset(data):
             raise SettingError(
                 "Futures needs the vocabulary and the samples of a MEDSDataModule, and its own "
                 "loader. Call trainer.predict(futures, datamodule=data)."
@@ -145,10 +152,17 @@ class Futures(LightningModule):
             self._max_rows,
         )
         prompts, rules = Prompts(data), self._rules
+        check_reads_no_values(model, prompts, type(self.model).__name__)
         settings = vars(rules) | prompts.identity() | _identify(self.model)
         settings["precision"] = trainer.precision
-        folder = Folder(self.output_dir, settings, len(prompts) * rules.n_futures)
-        self._job = Job(rules, model, prompts, folder, processes(trainer))
+        folder = Folder(
+            self.output_dir,
+            settings,
+            len(prompts) * rules.n_futures,
+            data.front_end.access_in(self.output_dir.parent),
+            prompts.upgrade_manifest,
+        )
+        self._job = Job(rules, model, prompts, folder, processes(trainer), self._max_unresolved)
         return settings | {"max_rows": self._max_rows}
 
 

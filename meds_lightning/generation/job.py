@@ -8,7 +8,12 @@ from meds_lightning.generation.contexts import Contexts
 from meds_lightning.generation.folder import PREDICTIONS, TRAJECTORIES, UNRESOLVED, Folder
 from meds_lightning.generation.predictor import Model, Predictor
 from meds_lightning.generation.prompts import Prompts
-from meds_lightning.generation.report import report_finished, warn_of_unfinished
+from meds_lightning.generation.report import (
+    judge_unresolved,
+    report_finished,
+    unresolved_share,
+    warn_of_unfinished,
+)
 from meds_lightning.generation.rules import Rules
 from meds_lightning.generation.simulation import Simulation
 from meds_lightning.generation.tables import Tables
@@ -28,10 +33,16 @@ class Job:
     """
 
     def __init__(
-        self, rules: Rules, model: Model, prompts: Prompts, folder: Folder, ranks: Ranks
+        self,
+        rules: Rules,
+        model: Model,
+        prompts: Prompts,
+        folder: Folder,
+        ranks: Ranks,
+        max_unresolved: float,
     ) -> None:
         self._rules, self._model, self._prompts = rules, model, prompts
-        self._folder, self._ranks = folder, ranks
+        self._folder, self._ranks, self._max_unresolved = folder, ranks, max_unresolved
         self._tokens = Tokens(prompts.vocabulary, prompts.gap_lengths, rules)
         most = _TURNS * model.max_rows
         self._part_size = min(most // rules.n_futures, prompts.batch_size) * rules.n_futures or most
@@ -76,13 +87,20 @@ class Job:
         if not (self.n_missing or self._counts):
             agree(self._ranks, self._write_tables)
         self._on_first_rank(self._finish)
-        if self._ranks.rank != 0:
-            return
-        if self._counts is None:
+        self._on_first_rank(self._report)
+
+    def _report(self) -> None:
+        path, counts, rules = self._folder.path, self._counts, self._rules
+        if counts is None:
             warn_of_unfinished(self._folder, self.n_missing)
-        else:
-            path, counts = self._folder.path, self._counts
-            report_finished(path, counts, self._rules, self._prompts, self._went_uncached)
+            return
+        report_finished(path, counts, rules, self._prompts, self._went_uncached)
+        judge_unresolved(path, counts, rules, self._max_unresolved)
+
+    @property
+    def _withholds_predictions(self) -> bool:
+        is_over = self._counts and unresolved_share(self._counts) > self._max_unresolved
+        return bool(is_over and self._estimates)
 
     def _on_first_rank(self, work: Callable[[], None]) -> None:
         """The others wait for it, and stop if it fails."""
@@ -113,9 +131,11 @@ class Job:
         if rank == 0:
             *frames, self._counts = tables.estimates()
             for name, frame in zip(self._estimates, frames, strict=False):
-                folder.write(name, iter([frame.to_arrow()]))
+                if not (name == PREDICTIONS and self._withholds_predictions):
+                    folder.write(name, iter([frame.to_arrow()]))
         return {}
 
     def _finish(self) -> None:
-        if self._counts:
+        """A job that withholds its predictions keeps the parts that they are made from."""
+        if self._counts and not self._withholds_predictions:
             self._folder.finish(self._counts)

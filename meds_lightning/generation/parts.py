@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from meds_lightning.cache import ArrayFile, array_content, write_atomically
+from meds_lightning.cache import Access, ArrayFile, array_content, write_atomically
 from meds_lightning.errors import CacheError
 from meds_lightning.loading.arrays import Array, Ints
 
@@ -35,9 +35,10 @@ class Parts:
     folder: Path
     n_futures: int
     """Of all samples together."""
+    access: Access
 
     def write(self, futures: range, part: Part) -> None:
-        write_atomically(self._path(futures), array_content(part._asdict()))
+        write_atomically(self._path(futures), array_content(part._asdict()), self.access)
 
     def done(self) -> list[range]:
         names = (path.stem.split("-") for path in self.folder.glob("*-*.safetensors"))

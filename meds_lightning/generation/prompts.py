@@ -1,5 +1,6 @@
 """The samples whose histories are continued, and the checks that the data suits generation."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,12 @@ import polars as pl
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.datamodule import MEDSDataModule
+from meds_lightning.events.dataset import MEDSDataset
 from meds_lightning.generation.simulation import Starts
+from meds_lightning.labels.kinds import MEDS_COLUMNS
 from meds_lightning.loading.arrays import Ints, digest
 from meds_lightning.loading.plan import Step
+from meds_lightning.migrations.futures import upgrade_manifest
 from meds_lightning.settings.split_names import resolve_split
 from meds_lightning.source import times_of
 from meds_lightning.transforms import TimeGapTokens
@@ -21,12 +25,14 @@ class Prompts:
 
     def __init__(self, data: MEDSDataModule) -> None:
         _check_settings(data)
-        self._front_end, self._dataset = data.front_end, data.predict_dataset
+        self._front_end, self._dataset = data.front_end, predict_dataset(data)
         self.split = resolve_split(data.predict_split, data.front_end.prepared.splits)
         self.vocabulary, self.batch_size = data.vocabulary.to_frame(), data.batch_size
-        self.padding = data.front_end.layout.padding
-        self.max_seq_len = data.front_end.eval_windows.max_seq_len
+        self.padding = data.front_end.serving.layout.padding
+        self.max_seq_len = data.front_end.serving.eval_windows.max_seq_len
         self.gap_lengths = _gap_lengths(data)
+        has_timed_values = data.front_end.prepared.events.fit.timed_values.any()
+        self.has_values = has_timed_values and data.front_end.serving.layout.include_numeric_value
         frame = self._dataset.schema_df
         self.labels = frame.select(pl.col("^(subject_id|prediction_time|boolean_value)$"))
         self.subject_id = frame["subject_id"].to_numpy()
@@ -45,12 +51,25 @@ class Prompts:
         batch = self._dataset.gather(Step(np.unique(sample)))
         return batch, Starts(sample - sample[0], number, *facts)
 
+    def longest(self) -> MEDSBatch:
+        """The window of the sample with the longest history, without its label."""
+        longest = self._dataset.reader.samples.length.argmax()
+        batch = self._dataset.gather(Step(np.array([longest])))
+        for column in MEDS_COLUMNS.values():
+            batch[column] = None
+        return replace(batch, task_tensors={})
+
+    def upgrade_manifest(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        prepared = self._front_end.prepared
+        settings, sources = prepared.events.settings, prepared.events.source.hashes
+        return upgrade_manifest(manifest, prepared.content_key, settings, sources)
+
     def identity(self) -> dict[str, Any]:
         """All of the data and its settings that a future depends on."""
-        layout, own = self._front_end.layout, self._dataset.identity()
+        layout, own = self._front_end.serving.layout, self._dataset.identity()
         included = ("include_numeric_value", "include_time_delta", "include_time")
         return {
-            "data": self._front_end.prepared.key,
+            "data": self._front_end.prepared.content_key,
             "predict_split": self.split,
             "gap lengths": digest(*self.gap_lengths.values()),
             **{name: own[name] for name in ("samples", "max_seq_len", "static_inclusion_mode")},
@@ -58,26 +77,31 @@ class Prompts:
         }
 
 
+def predict_dataset(data: MEDSDataModule) -> MEDSDataset:
+    return data.front_end.dataset(data.predict_split, training=False)
+
+
 def _check_settings(data: MEDSDataModule) -> None:
     front_end = data.front_end
-    if not data.predict_dataset.has_task_index:
+    if not predict_dataset(data).has_task_index:
         raise SettingError(
             "A future starts at a prediction time, and the data has none. Give it tasks, or a "
             "task_labels_dir, whose files need only subject_id and prediction_time."
         )
     for name, found, needed in (
-        ("batch_mode", front_end.layout.mode.name, "SM"),
-        ("seq_sampling_strategy", front_end.eval_windows.strategy, "to_end"),
+        ("batch_mode", front_end.serving.layout.mode.name, "SM"),
+        ("seq_sampling_strategy", front_end.serving.eval_windows.strategy, "to_end"),
     ):
         if found != needed:
             raise SettingError(
                 f"{name}={found!r} does not go with generation, which gives each future a row that "
                 f"ends at its prediction time. Use {needed!r}, however the model was trained."
             )
-    if front_end.fields:
+    if front_end.serving.fields:
         raise SettingError(
-            f"fields={list(front_end.fields)} does not go with generation, since a generated token "
-            "has none. Use a model that was trained without them, and leave them out."
+            f"fields={list(front_end.serving.fields)} does not go with generation, since a "
+            "generated token has none. Use a model that was trained without them, and leave them "
+            "out."
         )
     if front_end.options.transform is not None:
         raise SettingError(
@@ -87,8 +111,8 @@ def _check_settings(data: MEDSDataModule) -> None:
 
 
 def _gap_lengths(data: MEDSDataModule) -> dict[str, Ints]:
-    transforms, _ = data.front_end.preparation.fit_settings()
-    fitted = zip(transforms, data.front_end.prepared.events.fit.summaries, strict=True)
+    events = data.front_end.prepared.events
+    fitted = zip(events.transforms, events.fit.summaries, strict=True)
     found = [
         transform.lengths(summary)
         for transform, summary in fitted

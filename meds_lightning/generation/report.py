@@ -5,8 +5,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from meds_lightning.errors import DataWarning, SettingWarning
-from meds_lightning.generation.folder import UNRESOLVED, Folder
+from meds_lightning.errors import DataWarning, SettingError, SettingWarning
+from meds_lightning.generation.folder import PREDICTIONS, UNRESOLVED, Folder
 from meds_lightning.generation.prompts import Prompts
 from meds_lightning.generation.rules import Rules
 
@@ -25,14 +25,33 @@ def report_finished(
     sizes = f"{total:,} futures of {len(prompts):,} samples, with {counts['n_tokens']:,} tokens"
     shown = (remark for remark, applies in remarks.items() if applies)
     print(f"{sizes}, are in {path}", *shown, sep="\n  ", file=sys.stderr)
-    if rules.outcome is not None and reasons["budget"]:
-        warnings.warn(
-            f"{reasons['budget']:,} of {total:,} futures ran out of max_new_tokens="
-            f"{rules.max_new_tokens}, so the probabilities are lower bounds. {UNRESOLVED} has the "
-            "upper ones. To close the gap, raise max_new_tokens or shorten the horizon.",
-            DataWarning,
-            stacklevel=2,
+
+
+def unresolved_share(counts: dict[str, Any]) -> float:
+    return counts["reasons"]["budget"] / sum(counts["reasons"].values())
+
+
+def judge_unresolved(path: Path, counts: dict[str, Any], rules: Rules, limit: float) -> None:
+    """Refuse or warn of the futures that ran out of tokens."""
+    n_cut, total = counts["reasons"]["budget"], sum(counts["reasons"].values())
+    found = f"{n_cut:,} of {total:,} futures ran out of max_new_tokens={rules.max_new_tokens}"
+    remedy = "raise max_new_tokens or shorten the horizon"
+    is_over_limit, has_outcome = unresolved_share(counts) > limit, rules.outcome is not None
+    if is_over_limit and has_outcome:
+        raise SettingError(
+            f"{found}, which is over max_unresolved={limit:g}. The probabilities would be too low, "
+            f"so this run has written no {PREDICTIONS}. {path / UNRESOLVED} has upper bounds. In a "
+            f"new output_dir, {remedy}. For lower bounds, run again with a higher max_unresolved."
         )
+    if n_cut and has_outcome:
+        text = (
+            f"{found}, so the probabilities are lower bounds. {UNRESOLVED} has the upper ones. To "
+            f"close the gap, {remedy}."
+        )
+        warnings.warn(text, DataWarning, stacklevel=2)
+    elif is_over_limit:
+        text = f"{found}, so a rate that is taken from them is too low. To mend that, {remedy}."
+        warnings.warn(text, DataWarning, stacklevel=2)
 
 
 def warn_of_unknown_model(path: Path, n_kept: int, model: str) -> None:

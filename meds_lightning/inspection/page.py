@@ -1,11 +1,12 @@
 """The report as one HTML page that needs nothing else."""
 
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
 import polars as pl
 
-from meds_lightning.cache import write_atomically
+from meds_lightning.cache import check_replaceable, starts_with, write_atomically
 from meds_lightning.errors import SettingError
 from meds_lightning.events.summary.findings import GRAVE
 from meds_lightning.inspection import plots
@@ -21,25 +22,14 @@ def check_target(path: Path) -> None:
         import_extra(module, "report")
     if path.suffix.lower() not in (".html", ".htm"):
         raise SettingError(f"--html {path} is not valid: use a file name that ends in .html.")
-    if path.exists() and not _is_replaceable(path):
-        raise SettingError(
-            f"--html {path} exists and is not an earlier report, so it is left alone. "
-            "Choose another name, or remove it."
-        )
-
-
-def _is_replaceable(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_OPENING)) in (_OPENING, b"")
+    check_replaceable("--html", path, "an earlier report", partial(starts_with, _OPENING))
 
 
 def write_page(report: Report, path: Path) -> None:
     content = _render(report).encode()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content)
+        write_atomically(path, content, report.front_end.access_in(path.parent))
     except OSError as error:
         raise SettingError(
             f"--html {path} cannot be written ({error.strerror}). Choose another place."

@@ -10,14 +10,13 @@ from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.front_end import EventFrontEnd
 from meds_lightning.events.reader import SampleReader
-from meds_lightning.events.summary.inputs import in_source_units
+from meds_lightning.events.summary.inputs import as_typed
 from meds_lightning.inspection.terminal import brief, columns
 from meds_lightning.inspection.wording import cell, printable
 from meds_lightning.loading.arrays import Array
 from meds_lightning.loading.plan import Step
 from meds_lightning.settings.split_names import ALL
 from meds_lightning.source import TIME
-from meds_lightning.transforms import Vocabulary
 
 
 def subject_lines(front_end: EventFrontEnd, subject_id: int) -> Iterator[str]:
@@ -41,14 +40,16 @@ def subject_lines(front_end: EventFrontEnd, subject_id: int) -> Iterator[str]:
 
     # Times help the reader, whether or not the model gets them.
     timed = replace(reader, layout=replace(reader.layout, include_time=True))
+    unscaled = replace(reader, store=events.store_in_source_units, fillers={})
     for index, facts in zip(own.tolist(), reader.identify(own).rows(named=True), strict=True):
-        batch = timed.read(Step(np.array([index])))
+        step = Step(np.array([index]))
+        batch = timed.read(step)
         yield from ("", f"Sample {index:,}: {_window(reader, index)}")
         del facts["subject_id"]
         if batch.age_years is not None:
             facts["age_years"] = round(batch.age_years.item(), 1)
         yield from (f"  {name}: {printable(str(value))}" for name, value in facts.items())
-        for frame in _decoded(batch, vocabulary, names):
+        for frame in _decoded(batch, unscaled.read(step), names):
             if len(frame):
                 yield from ("", *_lines(brief(frame)))
 
@@ -60,9 +61,7 @@ def _window(reader: SampleReader, index: int) -> str:
     return f"{reader.layout.mode.unit} {first + 1:,} to {first + length:,} of {history:,}"
 
 
-def _decoded(
-    batch: MEDSBatch, vocabulary: Vocabulary, names: pl.DataFrame
-) -> Iterator[pl.DataFrame]:
+def _decoded(batch: MEDSBatch, unscaled: MEDSBatch, names: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """The statics, if they have fields of their own, and then the window."""
     fields = {name: value.numpy()[0] for name, value in batch.items() if name != "max_seqlen"}
 
@@ -74,7 +73,9 @@ def _decoded(
         value, mask = (fields[f"{prefix}numeric_value{end}"][real] for end in ("", "_mask"))
         where_given = pl.when(pl.Series(mask)).then
         return frame.with_columns(
-            value=where_given(pl.Series(in_source_units(vocabulary, code, value))),
+            value=where_given(
+                pl.Series(as_typed(unscaled[f"{prefix}numeric_value"].numpy()[0][real]))
+            ),
             numeric_value=where_given(pl.Series(value)),
         )
 

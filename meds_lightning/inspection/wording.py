@@ -73,12 +73,12 @@ class Report:
 
     @property
     def max_seq_len(self) -> int:
-        return self.front_end.train_windows.max_seq_len
+        return self.front_end.serving.train_windows.max_seq_len
 
     @property
     def unit(self) -> str:
         """What a length counts."""
-        return self.front_end.layout.mode.unit
+        return self.front_end.serving.layout.mode.unit
 
     @property
     def main(self) -> str:
@@ -86,12 +86,13 @@ class Report:
 
     @property
     def settings(self) -> dict[str, str]:
-        data, n_ids = self.front_end, len(self.front_end.prepared.events.vocabulary)
+        data, serving = self.front_end, self.front_end.serving
+        mode, n_ids = serving.layout.mode.name, len(data.prepared.events.vocabulary)
         settings = {
             "data": data.storage.data_dir,
             "labels": data.labels or "none",
-            "windows": f"{data.train_windows.strategy}, up to {self.max_seq_len:,} {self.unit}",
-            "batches": f"{data.layout.mode.name}, {data.options.batch_size:,} rows, {n_ids:,} ids",
+            "windows": f"{serving.train_windows.strategy}, up to {self.max_seq_len:,} {self.unit}",
+            "batches": f"{mode}, {data.options.batch_size:,} rows, {n_ids:,} ids",
         }
         return {name: printable(str(value)) for name, value in settings.items()}
 
@@ -110,7 +111,7 @@ class Report:
     @property
     def tables(self) -> dict[str, TextTable]:
         """Those that have rows."""
-        main, steps = self.main, self.front_end.train_windows.strategy == "step_through"
+        main, steps = self.main, self.front_end.serving.train_windows.strategy == "step_through"
         steps |= isinstance(self.front_end.draws, ByLength)
         kept = "several windows" if steps else "one window"
         wording = {

@@ -27,11 +27,13 @@ class TaskFrontEnd(FrontEnd[P, D]):
 
     def refresh(self, for_training: bool) -> None:
         if for_training and self._checkpoint_classes:  # A new model learns this data's classes.
-            self._checkpoint_classes, self._datasets = {}, {}
+            self._checkpoint_classes = {}
+            self._forget_datasets()
         super().refresh(for_training)
 
-    def load_state(self, state: Mapping[str, Any]) -> None:
-        super().load_state(state)
-        check_kinds(state, self.info)
-        if with_classes(self.info, classes := saved_classes(state, self.info)) != self.info:
-            self._checkpoint_classes, self._datasets = classes, {}
+    def follow(self, facts: Mapping[str, Any]) -> None:
+        check_kinds(facts, self.info)
+        classes = saved_classes(facts, self.info)
+        if with_classes(self.info, classes) != self.info:
+            self._checkpoint_classes = classes
+            self._forget_datasets()

@@ -31,9 +31,8 @@ _GENERIC = re.compile(r"(labels?|data|file)?([-_.=]?\d+([-_.]of)?)*")
 class _Names(NamedTuple):
     """What a path says of its task, each in more detail than the last."""
 
-    folder: str
     words: str
-    """With the words of the file's name."""
+    """Its folder, with the words of the file's name."""
     numbered: str
     """With its numbers too, if it has words."""
 
@@ -43,7 +42,7 @@ class _Names(NamedTuple):
         stem = _meaning(path.name.lower().removesuffix(format_of(path)))
         stem = "" if _GENERIC.fullmatch(stem) else stem
         words = _meaning(re.sub(r"(^|[-_.=])\d+(?=$|[-_.])", "", stem))
-        return cls(folder, f"{folder}/{words}", f"{folder}/{words and stem}")
+        return cls(f"{folder}/{words}", f"{folder}/{words and stem}")
 
 
 class _Overlap(NamedTuple):
@@ -67,13 +66,14 @@ def check_one_task(frames: Mapping[Path, pl.DataFrame], argument: str) -> None:
     ).filter(pl.col("subject_id").is_in(shared.implode()))
     value = pl.col("value").drop_nulls()  # The time, if there are no values.
     contested = labels.filter(value.n_unique().over("subject_id", "prediction_time") > 1)
-    if found := _overlap(labels, "folder") or _overlap(contested, "numbered", "prediction_time"):
+    found = _overlap(labels, "words") or _overlap(contested, "numbered", "prediction_time")
+    if found:
         raise DataError(
             f"{found.files} both label subject {found.subject}, so they look like two tasks. Point "
             f"{argument} at one task's folder or file. If they are one task, put them in one "
             "folder as 0.parquet, 1.parquet and so on."
         )
-    if found := _overlap(labels, "words") or _overlap(labels, "numbered", "prediction_time"):
+    if found := _overlap(labels, "numbered", "prediction_time"):
         warnings.warn(
             f"{found.files} both label a subject, and are read as one task. If they are two, point "
             f"{argument} at one.",

@@ -79,7 +79,40 @@ class Survival(TaskSpec):
         self._check(time=self.time, observed=self.observed)
 
     def read(self, files: Sequence[Columns]) -> list[pl.Series]:
+        self._check_follow_up(files)
         return [self._read(file) for file in files]
+
+    def _check_follow_up(self, files: Sequence[Columns]) -> None:
+        """Refuse labels whose missing cells go with the outcome. Masking them would bias it."""
+        rows = pl.concat(self._what_is_known(file) for file in files)
+        censored, events = rows.filter(~pl.col("observed")), rows.filter("observed")
+        where = f"{self.time!r} of {self.path}"
+        if _lacks_nearly_all(censored) and not _lacks_nearly_all(events):
+            raise DataError(
+                f"Column {where} is empty where {self.observed!r} is false, so everyone who is "
+                "censored would be masked, and the event would seem certain. Fill in the end of "
+                "follow-up for them, such as the time of their last contact."
+            )
+        if _lacks_nearly_all(events) and not _lacks_nearly_all(censored):
+            raise DataError(
+                f"Column {where} is empty where {self.observed!r} is true, so every event would be "
+                "masked. Fill in the time of the event."
+            )
+        n_untold = len(rows.filter(pl.col("observed").is_null()))
+        if censored.is_empty() and n_untold > 0 and len(events) > 0:
+            raise DataError(
+                f"Column {self.observed!r} of {self.path} is true or empty, and never false, so "
+                "the event would seem certain. Write false where follow-up ended without it, with "
+                f"the end of follow-up in {self.time!r}."
+            )
+
+    def _what_is_known(self, file: Columns) -> pl.DataFrame:
+        truths = column_of(file, self.observed)
+        observed = truths.booleans(self.observed).set(
+            truths.anything(self.observed).is_null(), None
+        )
+        has_time = column_of(file, self.time).anything(self.time).is_not_null()
+        return pl.DataFrame({"observed": observed, "has_time": has_time})
 
     def _read(self, file: Columns) -> pl.Series:
         times, truths = column_of(file, self.time), column_of(file, self.observed)
@@ -92,6 +125,10 @@ class Survival(TaskSpec):
         is_known = time.is_not_null() & truths.anything(self.observed).is_not_null()
         both = pl.struct(time=time, observed=truths.booleans(self.observed))
         return pl.select(pl.when(is_known).then(both)).to_series()
+
+
+def _lacks_nearly_all(rows: pl.DataFrame) -> bool:
+    return len(rows) > 0 and rows["has_time"].sum() <= len(rows) / 10
 
 
 def checked_tasks(tasks: object) -> dict[str, TaskSpec]:

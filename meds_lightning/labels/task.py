@@ -12,6 +12,7 @@ from meds_lightning.loading.arrays import Ints
 from meds_lightning.settings.arguments import DAY
 from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.source import times_of
+from meds_lightning.source.dates import check_by_days
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,11 @@ class Task:
                     f"No label of the task {column.name!r} has a value and matches a subject. The "
                     f"data has ids such as {known[0]}. Use labels that were made for this dataset."
                 )
+        is_dated = has_data & subjects["is_dated"].to_numpy()[subject]
+        times = times_of(labels.frame["prediction_time"])
+        check_by_days(times[is_dated], f"the prediction times in {path}")
         until = subjects["labels_until"].to_physical().fill_null(np.iinfo(np.int64).max).to_numpy()
-        kept = has_data & (times_of(labels.frame["prediction_time"]) < until[subject])
+        kept = has_data & (times < until[subject])
         frame, subject, cut = labels.frame.filter(kept), subject[kept], subject[has_data & ~kept]
         trains = subjects["split"].eq_missing(TRAIN).to_numpy()
         frame = frame.with_columns(

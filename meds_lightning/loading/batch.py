@@ -1,7 +1,7 @@
 """What the batches of all front ends have in common, and how users reshape them."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
@@ -144,26 +144,32 @@ class Picker:
 
     fields: tuple[str, ...]
     keys: tuple[str, ...] | None = None
+    optional: Collection[str] = ()
+    """The fields that are None, and no error, where a batch lacks them."""
 
     def __call__(self, batch: TensorBatch) -> tuple[Any, ...] | dict[str, Any]:
-        values = tuple(_picked(batch, name) for name in self.fields)
+        values = tuple(self._picked(batch, name) for name in self.fields)
         return values if self.keys is None else dict(zip(self.keys, values, strict=True))
 
-
-def _picked(batch: TensorBatch, name: str) -> Any:
-    with suppress(KeyError):
-        if (value := batch[name]) is not None:
-            return value
-    raise SettingError(
-        f"batch_transform asks for {name!r}, which these settings leave out. "
-        f"Turn it on, or choose among {', '.join(batch.keys())}."
-    )
+    def _picked(self, batch: TensorBatch, name: str) -> Any:
+        with suppress(KeyError):
+            if batch[name] is not None:
+                return batch[name]
+        if name in self.optional:
+            return None
+        raise SettingError(
+            f"batch_transform asks for {name!r}, which these settings leave out. "
+            f"Turn it on, or choose among {', '.join(batch.keys())}."
+        )
 
 
 def as_function(
-    transform: object, batch_type: type[TensorBatch], named: Sequence[str] = ()
+    transform: object, batch_type: type[TensorBatch], named: Sequence[str] | None = ()
 ) -> Callable[[Any], Any]:
-    """The function that a `batch_transform` argument stands for. A user `named` these tensors."""
+    """The function that a `batch_transform` argument stands for.
+
+    A user has `named` these tensors. If they are not known yet, the first batch checks the names.
+    """
     if callable(transform):
         return transform
     if isinstance(transform, str) or not isinstance(transform, Mapping | Sequence) or not transform:
@@ -173,5 +179,7 @@ def as_function(
         )
     keys = tuple(transform) if isinstance(transform, Mapping) else None
     names = transform.values() if isinstance(transform, Mapping) else transform
+    if named is None:
+        return Picker(tuple(names), keys)
     choices = *_readable_names(batch_type), *named
     return Picker(tuple(one_of("batch_transform", name, choices) for name in names), keys)

@@ -4,20 +4,23 @@ import operator
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, SupportsIndex
 
 import numpy as np
 import polars as pl
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, Sampler, Subset
 
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Ints
+from meds_lightning.loading.arrays import Ints, digest
 from meds_lightning.loading.batch import B
+from meds_lightning.loading.guard import Guard, Objection, Use, Watched
 from meds_lightning.loading.orders import Order, Shuffled
 from meds_lightning.loading.plan import Step
 from meds_lightning.loading.sampler import StepIndices
+from meds_lightning.loading.stamp import Stamp
 from meds_lightning.settings.arguments import whole
 
 
@@ -56,6 +59,7 @@ class BatchDataset(Dataset[Any], ABC, Generic[B]):
 
     def __init__(self) -> None:
         self._epoch = torch.zeros((), dtype=torch.int64)
+        self.watched: Watched | None = None
         self.lineage = uuid.uuid4().int  # Shared with pickled copies, and with nothing else.
 
     @abstractmethod
@@ -72,6 +76,10 @@ class BatchDataset(Dataset[Any], ABC, Generic[B]):
     @abstractmethod
     def identify(self, samples: Ints) -> pl.DataFrame:
         """For these rows of a file of predictions, the columns that stand beside the outputs."""
+
+    @abstractmethod
+    def subject_ids(self, samples: Ints | slice = slice(None)) -> Ints:
+        """The distinct subjects of these samples, by the numbers that the guard knows them by."""
 
     @property
     def n_outputs(self) -> int:
@@ -145,3 +153,41 @@ def _set_epochs(dataset: BatchDataset[Any], own: Callable[[int], None] | None, e
     dataset.set_epoch(epoch)
     if own is not None:
         own(epoch)
+
+
+@dataclass(frozen=True, eq=False)
+class Served:
+    """The samples of a watched dataset that a loader serves."""
+
+    dataset: BatchDataset[Any]
+    samples: Ints | None = None
+    """None for all of them."""
+
+    @classmethod
+    def by(cls, loader: object) -> "Served | None":
+        """None unless the loader is over a DataModule's dataset, or over a Subset of one."""
+        dataset, samples = getattr(loader, "dataset", None), None
+        while isinstance(dataset, Subset):
+            indices = np.asarray(dataset.indices, np.int64)
+            dataset, samples = dataset.dataset, indices if samples is None else indices[samples]
+        is_watched = isinstance(dataset, BatchDataset) and dataset.watched is not None
+        return cls(dataset, samples) if is_watched else None  # type: ignore[arg-type]
+
+    @property
+    def key(self) -> object:
+        return self.dataset.lineage, None if self.samples is None else digest(self.samples)
+
+    @property
+    def guard(self) -> Guard:
+        assert self.dataset.watched is not None
+        return self.dataset.watched.guard
+
+    def subject_ids(self) -> Ints:
+        return self.dataset.subject_ids(slice(None) if self.samples is None else self.samples)
+
+    def judge(self, stamps: Sequence[Stamp], use: Use) -> Iterator[Objection]:
+        """What stands against evaluating a model with these stamps on these samples."""
+        assert self.dataset.watched is not None
+        guard, split = self.dataset.watched
+        yield from guard.judge_model(stamps, use)
+        yield from guard.judge_subjects(stamps, use, split, self.subject_ids())

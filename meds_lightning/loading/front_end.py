@@ -3,21 +3,28 @@
 torch is imported late here, since it takes longer to load than a warm `prepare` takes in all.
 """
 
+import inspect
 import os
 import sys
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, get_args
 
-from meds_lightning.cache import Entry, Storage
+from meds_lightning.cache import Access, Entry, Storage
 from meds_lightning.errors import MEDSWarning, SettingError, ShiftWarning
-from meds_lightning.loading.identity import Signature, check_fit
+from meds_lightning.loading.guard import Accept, Guard, Objection, Watched
+from meds_lightning.loading.identity import Signature
+from meds_lightning.loading.inputs import input_settings, recorded_inputs
 from meds_lightning.loading.options import BatchTransform, LoaderOptions, Workers
-from meds_lightning.settings.arguments import whole
-from meds_lightning.settings.split_names import TRAIN, misspelled_splits, resolve_split
+from meds_lightning.loading.stamp import Stamp
+from meds_lightning.loading.subjects import Subjects
+from meds_lightning.settings.arguments import flag, is_list, one_of, optional, whole
+from meds_lightning.settings.recipes import storable
+from meds_lightning.settings.split_names import ALL, TRAIN, misspelled_splits, resolve_split
 
 if TYPE_CHECKING:
     from meds_lightning.loading.batch import TensorBatch
@@ -47,11 +54,35 @@ class Prepared(Protocol):
     def entries(self) -> Sequence[Entry]:
         """The cache entries whose files it maps."""
 
+    @property
+    def stamp(self) -> Stamp:
+        """The fit, as it is saved, with those who trained it."""
+
+    @property
+    def identities(self) -> Subjects:
+        """Who is in the source."""
+
+    @property
+    def flaws(self) -> Sequence[Objection]:
+        """What would make any model's result wrong on this data."""
+
+    @property
+    def source_paths(self) -> Sequence[Path]:
+        """The files with patients' data that it was made from."""
+
     def report(self) -> str:
         """A few lines on what the preparation read, kept and left out."""
 
     def warnings(self, with_counts: bool) -> Iterator[MEDSWarning]:
         """What a user must know before trusting results from this data."""
+
+
+class BorrowedFit(Protocol):
+    @property
+    def stamp(self) -> Stamp | None: ...
+
+    @property
+    def holder(self) -> Path: ...
 
 
 P = TypeVar("P", bound=Prepared)
@@ -64,10 +95,11 @@ class FrontEnd(ABC, Generic[P, D]):
     A subclass adds its own arguments to the ones here, and turns them into small frozen objects.
     """
 
-    fit_remedy: ClassVar[str] = "Use the data and settings that it was trained with."
-    """What to tell a user whose checkpoint has another fit."""
-    named_tensors: Sequence[str] = ()
-    """What the user's tasks and fields add to a batch. A subclass sets it before all else."""
+    named_tensors: Sequence[str] | None = ()
+    """What the user's tasks and fields add to a batch, or None if `fitted_from` may bring more."""
+
+    given: Mapping[str, Any]
+    """The arguments that shape a model's input, as the user gave them."""
 
     def __init__(
         self,
@@ -85,6 +117,8 @@ class FrontEnd(ABC, Generic[P, D]):
         predict_split: str = "held_out",
         batch_transform: BatchTransform | None = None,
         executor: str | Executor | None = None,
+        fit_in_checkpoint: bool | None = None,
+        accept: list[Accept] | None = None,
     ) -> None:
         """Takes the arguments that every DataModule has.
 
@@ -103,6 +137,11 @@ class FrontEnd(ABC, Generic[P, D]):
             batch_transform: A function of the batch, a mapping from keys to fields for a dict, or a
                 list of fields for a tuple.
             executor: Runs the preparation. An Executor, or the address of a Dask scheduler.
+            fit_in_checkpoint: Where the fit and the list of who trained go, which hold patients'
+                data. By default into a file beside each checkpoint that only its owner can read.
+                True puts them into the checkpoint, and False nowhere.
+            accept: Refusals to turn into warnings: another fit than the model's (fit), evaluated
+                subjects who trained it (leakage), or values in other units (shift).
         """
         self.storage = Storage.checked(data_dir, cache_dir, executor)
         workers = Workers(num_workers, pin_memory, persistent_workers, prefetch_factor)
@@ -114,11 +153,17 @@ class FrontEnd(ABC, Generic[P, D]):
         self.options = LoaderOptions(
             batch_size, drop_last, test_split, predict_split, transform, workers
         )
+        self.fit_in_checkpoint = optional(flag, "fit_in_checkpoint", fit_in_checkpoint)
+        self.accept = _checked_accept(accept)
+        self.said: set[str] = set()
+        """The warnings since the last `refresh`, which the guard need not repeat."""
         self.tells_counts = True
         """`inspect` turns this off. Its own report has the same counts, with small ones hidden."""
         self._seed = _global_seed() if seed is None else whole("seed", seed)
         self._prepared: P | None = None
         self._datasets: dict[tuple[str, bool], D] = {}
+        self._guard: Guard | None = None
+        self._batch_transform = storable(batch_transform)
         self._pid = os.getpid()
 
     @property
@@ -141,6 +186,44 @@ class FrontEnd(ABC, Generic[P, D]):
         return self._prepared
 
     @property
+    def fitted_from(self) -> BorrowedFit | None:
+        return None
+
+    @property
+    def stand_in(self) -> Stamp | None:
+        """The stamp of `fitted_from`, if that is a checkpoint."""
+        return self.fitted_from.stamp if self.fitted_from else None
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Mapping[str, Any]:
+        """As `given`, with a value for each input setting."""
+
+    @property
+    def guard(self) -> Guard:
+        prepared = self.prepared
+        if self._guard is None:
+            stamp = replace(
+                prepared.stamp,
+                inputs=recorded_inputs({**self.inputs, "batch_transform": self._batch_transform}),
+                facts=self.facts(),
+                fit_in_checkpoint=self.fit_in_checkpoint,
+            )
+            self._guard = Guard(
+                stamp=stamp,
+                subjects=prepared.identities,
+                is_fit_borrowed=self.fitted_from is not None,
+                stand_in=self.stand_in,
+                given=frozenset(name for name, value in self.given.items() if value is not None),
+                comparable=self._comparable(),
+                flaws=tuple(prepared.flaws),
+                accept=self.accept,
+                fit_remedy=self._explain_other_fit(),
+                source_paths=prepared.source_paths,
+            )
+        return self._guard
+
+    @property
     def seed(self) -> int:
         if self._seed is None:
             self._seed = _global_seed() or 0
@@ -158,6 +241,7 @@ class FrontEnd(ABC, Generic[P, D]):
 
     def refresh(self, for_training: bool) -> None:
         """Serve the source as it is now. An entry that was rebuilt must be mapped anew."""
+        self.said = set()
         new, old = self.prepare(), self._prepared
         if old is None or old.key != new.key or old.entries != new.entries:
             self._prepared = self._adopt(new)
@@ -168,8 +252,25 @@ class FrontEnd(ABC, Generic[P, D]):
         key = split, split == TRAIN if training is None else training
         if key not in self._datasets:
             self._refuse_after_fork()
-            self._datasets[key] = self._make_dataset(*key)
+            dataset = self._make_dataset(*key)
+            dataset.watched = Watched(self.guard, split)
+            self._datasets[key] = dataset
         return self._datasets[key]
+
+    def warn_of_trainers(self, split: str) -> None:
+        """For a split that is handed to the user: warn if the fit or `fitted_from` has seen it."""
+        split = resolve_split(split, self.prepared.splits)
+        if self.fitted_from and split not in (TRAIN, ALL):
+            subjects = self.dataset(split).subject_ids()
+            self.guard.enforce(self.guard.judge_subjects((), "predict", split, subjects), self.said)
+
+    def warn_of_any_trainers(self) -> None:
+        for split in sorted(self.prepared.splits):
+            self.warn_of_trainers(split)
+
+    def access_in(self, folder: Path) -> Access:
+        """Who may read a file there that holds something of this data."""
+        return Access.of(self.prepared.source_paths, folder)
 
     def report(self) -> str:
         """What `meds-lightning prepare` prints. Building an entry has printed its account."""
@@ -178,26 +279,38 @@ class FrontEnd(ABC, Generic[P, D]):
         samples = f"Samples: {', '.join(sizes) or 'none in any split'}"
         return samples if _is_new(prepared) else f"{prepared.report()}\n{samples}"
 
-    def state(self) -> dict[str, Any]:
-        """What a checkpoint keeps of the data, in built-in types."""
-        return {"fit": list(self.prepared.signature)}
+    def facts(self) -> dict[str, Any]:
+        """What a stamp keeps for this front end alone, in built-in types."""
+        return {}
 
-    def load_state(self, state: Mapping[str, Any]) -> None:
-        """Refuse the state of a checkpoint whose model would misread this data."""
-        check_fit(Signature(*state["fit"]), self.prepared.signature, self.fit_remedy)
+    def follow(self, facts: Mapping[str, Any]) -> None:
+        """Serve the model whose stamp has these facts, or say what stands against that."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process opens the cache for itself."""
-        return vars(self) | {"_prepared": None, "_datasets": {}, "storage": self.storage.portable()}
+        opened: dict[str, Any] = {"_prepared": None, "_datasets": {}, "_guard": None}
+        return vars(self) | opened | {"storage": self.storage.portable()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _pid=os.getpid())
+
+    def _comparable(self) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+        """`Guard.comparable`. Datasets hold it, so it must not hold the front end."""
+        return input_settings
+
+    @abstractmethod
+    def _explain_other_fit(self) -> Callable[[Stamp], str]:
+        """`Guard.fit_remedy`, likewise."""
+
+    def _forget_datasets(self) -> None:
+        self._datasets, self._guard = {}, None
 
     def _count_samples(self, split: str) -> int:
         return len(self._make_dataset(split, split == TRAIN))
 
     def _adopt(self, prepared: P) -> P:
         for warning in (*misspelled_splits(prepared.splits), *prepared.warnings(self.tells_counts)):
+            self.said.add(str(warning))
             warnings.warn(warning, stacklevel=2)
         if self._prepared is not None and not self._prepared.signature.matches(prepared.signature):
             warnings.warn(
@@ -206,7 +319,7 @@ class FrontEnd(ABC, Generic[P, D]):
                 ShiftWarning,
                 stacklevel=2,
             )
-        self._datasets = {}
+        self._forget_datasets()
         return prepared
 
     def _refuse_after_fork(self) -> None:
@@ -216,6 +329,20 @@ class FrontEnd(ABC, Generic[P, D]):
                 "would deadlock in polars. Call the DataModule's setup() before the Trainer "
                 "starts, as in data.setup('fit'), or use the ddp or ddp_spawn strategy."
             )
+
+
+def signature_of(front_end: Any) -> inspect.Signature:
+    """A front end's `__init__`, with the arguments that all share in place of `**shared`."""
+    own, shared = (inspect.signature(cls.__init__) for cls in (front_end, FrontEnd))
+    named = [*own.parameters.values()][:-1] + [*shared.parameters.values()][2:]
+    return own.replace(parameters=named)
+
+
+def _checked_accept(accept: object) -> frozenset[str]:
+    names = [accept] if isinstance(accept, str) else accept or ()
+    if not is_list(names):
+        raise SettingError(f"accept={accept!r} is not valid: use a list, such as ['shift'].")
+    return frozenset(one_of("accept", name, get_args(Accept)) for name in names)
 
 
 def _is_new(prepared: Prepared) -> bool:

@@ -34,16 +34,6 @@ def differences(first: Mapping[str, Any], second: Mapping[str, Any], here: str, 
     )
 
 
-def check_format(state: Mapping[str, Any], name: str, version: int) -> None:
-    if state.get("format") != name:
-        raise MismatchError(f"This is not a {name} state. Pass what state_dict() returned.")
-    if state["version"] > version:
-        raise MismatchError(
-            f"This {name} state has format version {state['version']}, and this release reads up "
-            f"to {version}. Upgrade meds_lightning."
-        )
-
-
 def check_fit(saved: Signature, current: Signature, remedy: str) -> None:
     if not saved.matches(current):
         raise MismatchError(

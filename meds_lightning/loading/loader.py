@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from torch.utils.data import DataLoader
 
 from meds_lightning.loading.dataset import BatchDataset
-from meds_lightning.loading.identity import Signature, check_fit, check_format, check_run
+from meds_lightning.loading.identity import Signature, check_fit, check_run
 from meds_lightning.loading.sampler import Cursor, StepBatchSampler, StepSampler
+from meds_lightning.settings.versions import check_format
 
 FORMAT, VERSION = "meds_lightning.loader", 1
 

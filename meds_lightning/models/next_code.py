@@ -45,7 +45,3 @@ class NextCodeModel(NextTokenModel):
 
     def _plain_head(self) -> nn.Module:
         return self.head
-
-    def _predicted(self, batch: MEDSBatch) -> Tensor:
-        """Every code after a window's first, so that a saved model's predictions never change."""
-        return batch.positions() > 0

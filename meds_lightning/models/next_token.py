@@ -39,8 +39,8 @@ class NextTokenModel(ReferenceModel):
         )
 
     def predict_step(self, batch: MEDSBatch, batch_idx: int) -> dict[str, Tensor]:
-        """For each window, the log-likelihood of its predicted tokens, and their number."""
-        predicted, n_samples = self._predicted(batch), len(batch.subject_id)
+        """For each window, the log-likelihood and the number of its tokens in `target_mask()`."""
+        predicted, n_samples = batch.target_mask(), len(batch.subject_id)
         losses, _ = self._score(batch, predicted)
         sample = sample_of_each(batch)[predicted[batch.mask]]
         return {
@@ -51,9 +51,6 @@ class NextTokenModel(ReferenceModel):
     def _plain_head(self) -> nn.Module | None:
         """What makes logits of the output of `forward(batch, attend)`, if one module does."""
         return None
-
-    def _predicted(self, batch: MEDSBatch) -> Tensor:
-        return batch.target_mask()
 
     def _losses(self, batch: MEDSBatch) -> Tensor:
         return self._score(batch, batch.target_mask())[0]

@@ -2,21 +2,22 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 
 from meds_lightning.errors import MismatchError, MissingPathError, SettingError, SettingWarning
-from meds_lightning.loading.identity import Signature, check_fit
+from meds_lightning.loading.stamp import is_saved_fit
 from meds_lightning.models import hugging_face
 from meds_lightning.models.causal_lm import CausalLM
 from meds_lightning.settings import arguments
-from meds_lightning.trainer.checkpoints import read_checkpoint, read_state
+from meds_lightning.trainer.checkpoints import read_checkpoint, read_stamp
 from meds_lightning.trainer.datamodule import DataModule
+from meds_lightning.trainer.guarding import GuardCallback
 from meds_lightning.trainer.stack import before_wrapping, will_resume
 from meds_lightning.trainer.weights import read_weights
-from meds_lightning.transforms.fit import is_saved_fit
 
 
 class PretrainedWeights(Callback):
@@ -56,10 +57,11 @@ class PretrainedWeights(Callback):
     def _copy(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = getattr(trainer, "datamodule", None)
         path = self._checkpoint(getattr(data, "hparams", {}).get("fitted_from"))
-        state = read_state(path)
-        if state and isinstance(data, DataModule):
+        stamp = read_stamp(path)
+        if stamp and isinstance(data, DataModule):
             remedy = f"Pass fitted_from={str(path)!r} to use the pretrained model's fit."
-            check_fit(Signature(*state["fit"]), data.front_end.prepared.signature, remedy)
+            guard = replace(data.front_end.guard, fit_remedy=lambda _: remedy)
+            guard.enforce(guard.judge_fit(stamp), GuardCallback.of(trainer).said)
         weights = read_weights(path)
         for name, saved_name in self._modules.items():
             prefix = saved_name and f"{saved_name}."
@@ -74,6 +76,8 @@ class PretrainedWeights(Callback):
                 ) from error
             if isinstance(module, CausalLM) and not saved_name:
                 _warn_of_another_config(module, path)
+        if stamp:
+            GuardCallback.of(trainer).pretrained.append(stamp)
         rank_zero_info(f"Starting from the weights of {list(self._modules)} in {path}")
 
     def _checkpoint(self, fitted_from: str | None) -> Path:

@@ -63,14 +63,15 @@ def share(name: str, value: object, above_zero: bool = False) -> float:
     return float(cast(Real, value))
 
 
-def duration(name: str, value: object) -> int:
+def duration(name: str, value: object, may_be_zero: bool = False) -> int:
     """Microseconds in a positive span such as "4h" or "1d12h". A year is 365.25 days."""
-    span = 0
+    span = -1
     if isinstance(value, timedelta):
         span = value // timedelta(microseconds=1)
     elif isinstance(value, str) and re.fullmatch(f"(?:{_TERM})+", value):
         span = sum(round(float(n) * _UNITS[unit]) for n, unit in re.findall(_TERM, value))
-    if not 0 < span <= 100_000 * YEAR:
+    shortest = 0 if may_be_zero else 1
+    if not shortest <= span <= 100_000 * YEAR:
         raise SettingError(
             f"{name}={value!r} is not valid: use a positive duration such as '4h' or '365d', "
             f"with the units {', '.join(_UNITS)}."

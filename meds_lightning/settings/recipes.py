@@ -108,10 +108,18 @@ def plain(value: Any, paths: Callable[[Path], str] = str) -> Any:
     return {"class_path": class_path(type(value)), "init_args": plain(_arguments(value), paths)}
 
 
+def storable(value: Any) -> Any:
+    """As `plain`, but a function, say, becomes a text that no constructor accepts in its place."""
+    try:
+        return plain(value)
+    except SettingError:
+        return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
+
+
 def identify(recipe: Recipe, sha256: Callable[[Path], str]) -> dict[str, Any]:
     """A recipe as a cache key sees it. A field that is the `Path` of a file counts by content."""
     folders = {
-        path: files for r in _recipes_in(recipe) for path, files in r.files_by_folder().items()
+        path: files for r in recipes_in(recipe) for path, files in r.files_by_folder().items()
     }
 
     def content(path: Path) -> str:
@@ -121,7 +129,7 @@ def identify(recipe: Recipe, sha256: Callable[[Path], str]) -> dict[str, Any]:
         return str(path) if path.is_dir() else f"sha256:{sha256(path.absolute())}"
 
     identity = {**plain(recipe, content), "version": plain(recipe.version)}
-    inner = [plain(each.version) for each in _recipes_in(_arguments(recipe))]
+    inner = [plain(each.version) for each in recipes_in(_arguments(recipe))]
     return identity | ({"inner_versions": inner} if inner else {})
 
 
@@ -144,10 +152,11 @@ def _arguments(value: Any) -> dict[str, Any]:
     return arguments
 
 
-def _recipes_in(value: Any) -> Iterator[Recipe]:
+def recipes_in(value: Any) -> Iterator[Recipe]:
+    """The recipes in a setting, at any depth."""
     if isinstance(value, Recipe):
         yield value
-        yield from _recipes_in(_arguments(value))
+        yield from recipes_in(_arguments(value))
     elif isinstance(value, Mapping) or is_list(value):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _recipes_in(item)
+            yield from recipes_in(item)

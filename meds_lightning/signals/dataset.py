@@ -120,6 +120,9 @@ class SignalDataset(BatchDataset[SignalBatch]):
             samples += f", with {n:,} nearly constant channel(s) set to 0"
         return {"samples": samples, "window": self.window, "stride": self.stride}
 
+    def subject_ids(self, samples: Ints | slice = slice(None)) -> Ints:
+        return np.unique(self.subject_index[samples])
+
     def identify(self, samples: Ints) -> pl.DataFrame:
         labels = self._details.targets.columns(self._file[samples])
         return self._identifiers(samples).with_columns(labels)

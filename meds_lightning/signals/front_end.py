@@ -1,22 +1,25 @@
 """What `SignalDataModule` serves."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from meds_lightning.errors import LeakageWarning, SettingError, ShiftWarning
+from meds_lightning.errors import SettingError, ShiftWarning
 from meds_lightning.labels.front_end import TaskFrontEnd
 from meds_lightning.labels.kinds import MEDS_COLUMNS
 from meds_lightning.labels.specs import TaskSpec, checked_tasks
 from meds_lightning.labels.targets import Targets
 from meds_lightning.loading.arrays import Ints
+from meds_lightning.loading.inputs import settle_inputs
 from meds_lightning.loading.names import tensor_names
+from meds_lightning.loading.stamp import Stamp
+from meds_lightning.migrations.checkpoints import explain_other_fit
 from meds_lightning.settings import arguments
 from meds_lightning.settings.recipes import revive
-from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.signals.batch import SignalBatch
 from meds_lightning.signals.dataset import RunDetails, SignalDataset
 from meds_lightning.signals.mesh import MeshPatches
@@ -37,12 +40,14 @@ _RESERVED = (
 """The names that a task may not take, besides the pattern's. A later addition gives way."""
 
 
+_FIT_REMEDY = (
+    "Its patches or its number of channels differ. Save the `patches` attribute of the "
+    "DataModule that it was trained with, and pass that as patches."
+)
+
+
 class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
     batch_type = SignalBatch
-    fit_remedy = (
-        "Its patches or its number of channels differ. Save the `patches` attribute of the "
-        "DataModule that it was trained with, and pass that as patches."
-    )
 
     def __init__(
         self,
@@ -52,7 +57,7 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
         time_axis: int = 0,
         header: bool | None = None,
         index_column: bool | None = None,
-        window: int = 64,
+        window: int | None = None,
         stride: int | None = None,
         patches: MeshPatches | list[int] | str | Path | Ints | None = None,
         split: Split | None = None,
@@ -68,11 +73,12 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
             header: Whether the first row of a text file holds names rather than values. By default
                 its content decides, and a file that leaves doubt is refused.
             index_column: The same for the first column of a text or parquet file.
-            window: The time points in a sample.
+            window: The time points in a sample. By default 64.
             stride: How far apart windows start. By default the window.
             patches: Each channel's patch, as numbers from 0, a file of them, or MeshPatches. -1
                 leaves a channel out. By default every channel is its own.
-            split: Who trains and who is held out. By default the folder's own split.
+            split: Who trains and who is held out. By default the study's own split: that of a
+                split file, of the split column of participants.tsv, or of the runs' folders.
             tasks: Names, each for a path, Labels or Survival. A table has `subject_id`, any of the
                 pattern's other names, and the labels. A window has the labels of its run.
         """
@@ -80,7 +86,8 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
         self.named_tensors = tensor_names((*_RESERVED, *runs.names), self.tasks)
         super().__init__(data_dir, **shared)
         checked = check_patches(patches)
-        self.window = arguments.whole("window", window, 1)
+        self.given = {"window": window}
+        self.window = arguments.whole("window", self.inputs["window"], 1)
         self.stride = self.window if stride is None else arguments.whole("stride", stride, 1)
         self.preparation = SignalPreparation(
             self.storage.data_dir,
@@ -101,26 +108,28 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
                 "which vertex each channel is. Pass an array or a file as patches."
             )
 
-    def state(self) -> dict[str, Any]:
-        ours = {
-            "training_runs": sorted(self._contents(TRAIN)),
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return settle_inputs(self.given, {}, window=64)
+
+    def facts(self) -> dict[str, Any]:
+        return {
             "channels": self.prepared.channel_key,
             "repetition_times": list(self.prepared.repetition_times),
             "task_info": self.info,
         }
-        return super().state() | ours
 
-    def load_state(self, state: Mapping[str, Any]) -> None:
-        """Also warns of other channels and another split, which need not change the patches."""
-        super().load_state(state)
-        if len({state["channels"], self.prepared.channel_key} - {None}) > 1:
+    def follow(self, facts: Mapping[str, Any]) -> None:
+        """Also warns of other channels and repetition times, which need not change the patches."""
+        super().follow(facts)
+        if len({facts.get("channels"), self.prepared.channel_key} - {None}) > 1:
             warnings.warn(
                 "The checkpoint was trained on channels with other names or vertices, or in "
                 "another order. Unless they were only renamed, the model will misread its input.",
                 ShiftWarning,
                 stacklevel=2,
             )
-        then, now = state.get("repetition_times"), list(self.prepared.repetition_times)
+        then, now = facts.get("repetition_times"), list(self.prepared.repetition_times)
         if then and not set(now) <= set(then):
             warnings.warn(
                 f"The checkpoint was trained on repetition times of {then} s, and these runs have "
@@ -128,18 +137,9 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
                 ShiftWarning,
                 stacklevel=2,
             )
-        trained = set(state["training_runs"])
-        for split in self.prepared.splits:
-            if split != TRAIN and (seen := trained & self._contents(split)):
-                warnings.warn(
-                    f"The checkpoint was trained on {len(seen):,} run(s) that are now in "
-                    f"{split!r}, so scores there are too good. Use the split it was trained with.",
-                    LeakageWarning,
-                    stacklevel=2,
-                )
 
-    def _contents(self, split: str) -> set[str]:
-        return {entry.result["source_sha256"][:16] for entry in self.prepared.of(split).values()}
+    def _explain_other_fit(self) -> Callable[[Stamp], str]:
+        return partial(explain_other_fit, _FIT_REMEDY, {}, None)
 
     def _prepare(self) -> PreparedSignals:
         return self.preparation.run(self.storage, self.window)

@@ -1,6 +1,5 @@
 """The settings that say which runs there are, and what becomes of them."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from meds_lightning.cache import Cache, Storage
-from meds_lightning.errors import DataError, SettingWarning
+from meds_lightning.errors import DataError
 from meds_lightning.labels.specs import TaskSpec
 from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.signals.labelling import TaskTables
@@ -22,9 +21,9 @@ from meds_lightning.signals.prepared import PreparedSignals
 from meds_lightning.signals.runs import RunCache
 from meds_lightning.signals.subjects import split_subjects
 from meds_lightning.signals.tables import TableReader
-from meds_lightning.source.dataset_files import SPLIT_FILE_NAMES, find_split_file
+from meds_lightning.source.dataset_files import SPLIT_FILE_NAMES
 from meds_lightning.source.participants import PARTICIPANTS
-from meds_lightning.splits import PatientSplit, PredefinedSplit, Split
+from meds_lightning.splits import Split
 
 _TABLE_NAMES = {*SPLIT_FILE_NAMES, PARTICIPANTS}
 
@@ -40,19 +39,24 @@ class SignalPreparation:
 
     def run(self, storage: Storage, window: int) -> PreparedSignals:
         tables = TaskTables.find(self.tasks)
-        runs, cache = self.pattern.find(self.data_dir, self._is_table(tables)), storage.open_cache()
-        subjects = self._subjects(sorted({run.subject for run in runs}))
+        runs = self.pattern.find(self.data_dir, self._is_table(tables))
+        cache = storage.open_cache(run.path for run in runs)
+        assigned, split = split_subjects(self.data_dir, runs, self.split)
+        subjects = assigned.select("subject_index", "subject_id", "split")
         identifiers = self.pattern.identify(runs)
         labels = tables.read(identifiers, self.pattern.names)
         assignment = self._assignment(runs, subjects, cache)
-        entries = RunCache(cache.root, self.reader, assignment).entries(
+        entries = RunCache(cache.root, cache.access, self.reader, assignment).entries(
             runs, cache, storage.executor
         )
         results = {run.path: entry.result for run, entry in zip(runs, entries, strict=True)}
         _check_channels(results, assignment)
         assignment = assignment or Assignment.identity(entries[0].result["n_channels"])
         by_run = dict(zip(runs, entries, strict=True))
-        return PreparedSignals(subjects, by_run, identifiers, labels, assignment, window)
+        paths = [*(run.path for run in runs), *chain(*tables.files.values())]
+        return PreparedSignals(
+            assigned, split, by_run, identifiers, labels, assignment, window, paths
+        )
 
     def _is_table(self, tables: TaskTables) -> Callable[[Path], bool]:
         """`{subject}.csv` also matches a split file, and any table that a setting names."""
@@ -60,20 +64,6 @@ class SignalPreparation:
         named = self.patches, *of_split, *chain(*tables.files.values())
         paths = {each.resolve() for each in named if isinstance(each, Path)}
         return lambda path: path.name in _TABLE_NAMES or path.resolve() in paths
-
-    def _subjects(self, ids: list[str]) -> pl.DataFrame:
-        split = self.split
-        split_file = None if type(split) is PatientSplit else find_split_file(self.data_dir)
-        if split is None and split_file is None:
-            split = PatientSplit()
-            warnings.warn(
-                f"{self.data_dir} has no split file, so {split} is used. "
-                "Pass a split to choose your own. For the split column of a table such as "
-                f"{PARTICIPANTS}, pass PredefinedSplit(path).",
-                SettingWarning,
-                stacklevel=2,
-            )
-        return split_subjects(ids, split or PredefinedSplit(), split_file)
 
     def _assignment(
         self, runs: list[Run], subjects: pl.DataFrame, cache: Cache

@@ -6,20 +6,26 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from meds_lightning.cache import Entry
+from meds_lightning.cohort.identities import SplitAnew, assignment_digest, is_training
 from meds_lightning.errors import DataWarning, LeakageWarning, MEDSWarning
 from meds_lightning.labels.kinds import TaskInfo, info_of, kind_of
 from meds_lightning.loading.arrays import Ints
 from meds_lightning.loading.identity import Signature
+from meds_lightning.loading.stamp import Stamp
+from meds_lightning.loading.subjects import Subjects, as_records
+from meds_lightning.settings.recipes import storable
 from meds_lightning.settings.split_names import ALL, TRAIN
 from meds_lightning.signals.labelling import RunLabels
 from meds_lightning.signals.patches import Assignment
 from meds_lightning.signals.patterns import Run
 from meds_lightning.signals.tokens import METHOD
+from meds_lightning.splits import Split
 
 _ENTITY = re.compile(r"[_ -](run|ses|session|task|visit|copy)(?![a-z])", re.IGNORECASE)
 _FACTS = {
@@ -38,8 +44,9 @@ def _short_hash(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class PreparedSignals:
-    subjects: pl.DataFrame
-    """`subject_index`, `subject_id` and `split`, by index."""
+    assigned: pl.DataFrame
+    """The subjects as `split_subjects` gives them."""
+    split: Split
     runs: dict[Run, Entry]
     """By subject, and then by run."""
     identifiers: pl.DataFrame
@@ -47,6 +54,33 @@ class PreparedSignals:
     labels: RunLabels
     assignment: Assignment
     window: int
+    source_paths: list[Path]
+    flaws = ()
+
+    @cached_property
+    def subjects(self) -> pl.DataFrame:
+        """`subject_index`, `subject_id` and `split`, by index."""
+        return self.assigned.select("subject_index", "subject_id", "split")
+
+    @cached_property
+    def identities(self) -> Subjects:
+        """Studies number their subjects alike, so each is known by the content of their runs."""
+        runs = self.facts.join(self.subjects.drop("split"), "subject_id", maintain_order="left")
+        contents = np.array([int(sha256[:16], 16) for sha256 in runs["sha256"]], np.uint64)
+        return Subjects(
+            ids=runs["subject_index"].to_numpy(),
+            records=as_records({"subject": contents}),
+            trains=is_training(runs),
+            sources=(self.source_digest, self.source_digest),
+            split=storable(self.split),
+            assignment=assignment_digest(self.assigned.sort("subject_id")),
+            split_anew=SplitAnew(self.assigned, "subject_index"),
+        )
+
+    @property
+    def stamp(self) -> Stamp:
+        """Each run is standardised by itself, so nobody trains the fit."""
+        return Stamp(self.signature)
 
     @cached_property
     def key(self) -> str:

@@ -1,22 +1,20 @@
 """The cache entries of runs. Each run has its own, so that a changed run is rebuilt alone."""
 
-import json
 import logging
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from meds_lightning.cache import (
+    Access,
     Cache,
     Entry,
     Fingerprint,
     Workspace,
     open_executor,
-    write_atomically,
 )
 from meds_lightning.cache.entries import MANIFEST, Json, read_json
 from meds_lightning.cache.workspace import run_all
@@ -30,9 +28,6 @@ logger = logging.getLogger(__package__)
 
 FILE, _KIND = "tokens.safetensors", "signal"
 _VERSION = 2
-"""Version 1 amplified channels that are constant but for rounding, and kept no repetition time.
-One of its entries is still served if a review of its run finds no such channel."""
-_REVIEW = "meds_lightning.signal_review"
 
 
 @dataclass(frozen=True)
@@ -40,6 +35,7 @@ class RunCache:
     """Prepares runs, all in one way. It travels to the executor's workers."""
 
     root: Path
+    access: Access
     reader: TableReader
     assignment: Assignment | None
 
@@ -48,7 +44,7 @@ class RunCache:
     ) -> list[Entry]:
         """The entry of each run, built first if it has to be."""
         files = dict(zip(runs, cache.fingerprint(run.path for run in runs), strict=True))
-        found = {run: self._find(run, files[run], cache) for run in runs}
+        found = {run: cache.find(_KIND, **self._key(run, files[run])) for run in runs}
         if missing := [run for run in runs if found[run] is None]:
             known = self._known_origins()
             tasks = [partial(self._entry, run, files[run]) for run in missing]
@@ -64,29 +60,17 @@ class RunCache:
         reading = {n: getattr(self.reader, n) for n in ("time_axis", "header", "index_column")}
         return {"assignment": assignment, **reading}
 
-    def _key(self, run: Run, file: Fingerprint, version: int = _VERSION) -> dict[str, Any]:
+    def _key(self, run: Run, file: Fingerprint) -> dict[str, Any]:
         name = f"{run.subject}/{run.name}/{run.path.suffix}"
-        return {"settings": {"version": version, **self._settings}, "sources": {name: file.sha256}}
-
-    def _find(self, run: Run, file: Fingerprint, cache: Cache) -> Entry | None:
-        if entry := cache.find(_KIND, **self._key(run, file)):
-            return entry
-        old = cache.find(_KIND, **self._key(run, file, version=1))
-        return old and _reviewed(old)
+        return {"settings": {"version": _VERSION, **self._settings}, "sources": {name: file.sha256}}
 
     def _entry(self, run: Run, file: Fingerprint) -> Entry:
-        cache = Cache(self.root)
-        if old := cache.find(_KIND, **self._key(run, file, version=1)):
-            _, result = self._tokenize(run, file)
-            if not result["flattened"]:
-                _keep_review(old, result)
-                return replace(old, result=result)
-
         def build(workspace: Workspace) -> Json:
             content, result = self._tokenize(run, file)
             workspace.make(workspace.root / FILE, lambda: content)  # type: ignore[arg-type,return-value]
             return result
 
+        cache = Cache(self.root, self.access)
         return cache.entry(_KIND, **self._key(run, file), origin=run.path, build=build)
 
     def _tokenize(self, run: Run, file: Fingerprint) -> tuple[bytearray, Json]:
@@ -122,20 +106,6 @@ class RunCache:
         manifests = filter(None, map(read_json, self.root.glob(f"{_KIND}-*/{MANIFEST}")))
         alike = (m for m in manifests if self._settings.items() <= m.get("settings", {}).items())
         return {Path(manifest.get("origin", "")) for manifest in alike}
-
-
-def _keep_review(old: Entry, result: Json) -> None:
-    review = {"format": _REVIEW, "version": 1, "key": old.key, "result": result}
-    with suppress(OSError):  # A complete cache may be read-only.
-        write_atomically(old.path / f"{_REVIEW}.json", json.dumps(review).encode())
-
-
-def _reviewed(old: Entry) -> Entry | None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        review = json.loads((old.path / f"{_REVIEW}.json").read_bytes())
-        if (review["version"], review["key"]) == (1, old.key):
-            return replace(old, result=review["result"])
-    return None
 
 
 def _log_rebuilt(paths: Sequence[Path]) -> None:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from meds_lightning.cache import (
@@ -36,12 +37,13 @@ from meds_lightning.source.sorting import (
     run_paths,
     sort_segment,
 )
+from meds_lightning.source.timeline import SUBJECT_END
 
-VERSION = 1
+VERSION = 2
 _SUBJECTS = "subjects.arrow"
 _SURVEY: dict[str, Callable[[CodedRows], Ints]] = {
     **life.MILESTONES,
-    # `first_time` as release 0.1.0 defined it. Saved fits hold a digest of these times.
+    # Saved fits hold a digest of these times, so they keep this definition.
     "digest_time": partial(life.start_of_record, birth=life.BARE_BIRTH),
 }
 
@@ -64,7 +66,10 @@ class Ingested:
         return self.entry.result["has_suffixed_life_codes"]
 
     def subjects(self) -> pl.DataFrame:
-        """Part by part: `subject_id`, `n_rows`, the times of `_SURVEY`, and the `part`'s number."""
+        """Part by part: `subject_id`, `n_rows`, the times of `_SURVEY`, and the `part`'s number.
+
+        It also has `n_timed_events`, and whether those are all `at_midnight`.
+        """
         return read_frame(self.entry.file(_SUBJECTS))
 
 
@@ -153,13 +158,18 @@ def _merged_part(merge: Merge) -> Content:
 def _part_content(rows: CodedRows, facts: object) -> Content:
     """With the columns of time, which shards of events share where they keep every row."""
     survey = {f"dim0/{name}": find(rows) for name, find in _SURVEY.items()}
+    survey["dim0/at_midnight"] = rows.timeline.is_at_midnight()
     return row_content(rows, rows.timeline.time_columns() | survey, facts)
 
 
 def _read_survey(path: Path) -> pl.DataFrame:
     file = RowFile(path)
     times = {name: time_series(file.array(f"dim0/{name}").copy()) for name in _SURVEY}
-    return file.count_rows().with_columns(**times)
+    return file.count_rows().with_columns(
+        **times,
+        at_midnight=file.array("dim0/at_midnight").copy(),
+        n_timed_events=np.diff(file.array(SUBJECT_END), prepend=0) - 1,
+    )
 
 
 def _refuse_divided_subjects(

@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from meds_lightning.cache import Fingerprint, Workspace, open_executor
+from meds_lightning.cache import Access, Fingerprint, Workspace, open_executor
 from meds_lightning.cache.workspace import run_all
 from meds_lightning.errors import DataError, SettingError
 from meds_lightning.source.columns import ID_NAMES
@@ -64,6 +64,7 @@ def reshard(source: Path, out: Path) -> Resharded:
     ):
         workspace = Workspace(Path(temporary))
         result = _write(source, files, workspace, workspace.root / "out", executor)
+        Access.of(files.shards.values(), target.parent).restrict_all(workspace.root / "out")
         if target.exists():
             target.rmdir()
         (workspace.root / "out").rename(target)

@@ -48,6 +48,11 @@ class Shard:
         with open_parquet(self.file.path) as file:
             return file.schema_arrow.names
 
+    def has_dates(self) -> bool:
+        """Whether the type of its `time` column is that of dates."""
+        with open_parquet(self.file.path) as file:
+            return pa.types.is_date(file.schema_arrow.field("time").type)
+
     def segments(self, extra: Sequence[str] = ()) -> list["Segment"]:
         """The row groups, in stretches that a task can hold. `extra` names more columns to read."""
         with open_parquet(self.file.path) as file:

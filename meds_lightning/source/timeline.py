@@ -85,6 +85,10 @@ class Timeline:
         first = events[np.searchsorted(events, self.events[:-1])]
         return np.where(first < self.events[1:], self.time.take(first, mode="clip"), NO_TIME)
 
+    def is_at_midnight(self) -> Array:
+        """For each subject, whether all of its events are."""
+        return np.logical_and.reduceat(self.time % DAY == 0, self.events[:-1])
+
     def gaps(self) -> tuple[Ints, Ints]:
         """The events that follow another timed one, and the microseconds since that."""
         later = np.flatnonzero(self.is_timed[1:] & self.is_timed[:-1])

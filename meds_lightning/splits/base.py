@@ -13,8 +13,8 @@ from meds_lightning.source import TIME
 class Split(Recipe, ABC):
     """Puts each subject in at most one split.
 
-    For a split of your own, subclass it as a frozen dataclass and write `assign`. Its fields go
-    into the cache key, but its code does not: raise the class's `version` when you change that.
+    For a split of your own, subclass it as a frozen dataclass and write `assign`. Its fields and
+    its code go into the cache key.
     """
 
     @abstractmethod
@@ -32,11 +32,19 @@ class Split(Recipe, ABC):
             `labels_until`, labels are cut from that earlier time on.
         """
 
+    def _inputs(self, subjects: pl.DataFrame) -> pl.DataFrame:
+        """What `assign` gets of all that is known of the subjects."""
+        return subjects.select("subject_id", "first_time", "given_split")
+
+    def _in_one_spelling(self) -> "Split":
+        """The split as keys and fits know it, if several settings mean the same."""
+        return self
+
 
 def assign_checked(split: Split, subjects: pl.DataFrame) -> pl.DataFrame:
     """`subjects` by ascending id, with `split`, `until` and `labels_until`, which may be null."""
     subjects = subjects.sort("subject_id")
-    result = split.assign(subjects.select("subject_id", "first_time", "given_split"))
+    result = split.assign(split._inputs(subjects))  # noqa: SLF001
     name = f"{type(split).__name__}.assign"
     if not isinstance(result, pl.DataFrame) or not {"subject_id", "split"} <= set(result.columns):
         raise SettingError(f"{name} must return a polars DataFrame with subject_id and split.")

@@ -1,6 +1,6 @@
 """Training on the past and evaluating on the future."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
@@ -25,7 +25,8 @@ class TemporalSplit(Split):
         held_out_from: Where the tuning period ends and the held-out period starts. If it equals
             `tuning_from`, there is no tuning split.
         gap: A duration such as "30d". Labels this close to their period's end are cut too, since
-            their outcome may lie beyond it. Set it to the task's horizon.
+            their outcome may lie beyond it. Set it to the task's horizon. Labels need it, but for
+            those of `Survival`, which are censored at the cut. "0d" keeps every label.
     """
 
     tuning_from: str | datetime | date
@@ -40,21 +41,27 @@ class TemporalSplit(Split):
                 f"held_out_from={self.held_out_from!r} is before tuning_from={self.tuning_from!r}. "
                 "Swap them."
             )
-        if self.gap is not None:
-            duration("gap", self.gap)
+        self._gap()
 
     def assign(self, subjects: pl.DataFrame) -> pl.DataFrame:
         tuning_from, held_out_from = self._time("tuning_from"), self._time("held_out_from")
         trains, tunes = pl.col("first_time") < tuning_from, pl.col("first_time") < held_out_from
         split = pl.when(trains).then(pl.lit(TRAIN)).when(tunes).then(pl.lit(TUNING))
         until = pl.when(trains).then(tuning_from).when(tunes).then(held_out_from)
-        gap = timedelta(microseconds=0 if self.gap is None else duration("gap", self.gap))
         return subjects.drop_nulls("first_time").select(
             "subject_id",
             split=split.otherwise(pl.lit(HELD_OUT)),
             until=until,
-            labels_until=until - gap,
+            labels_until=until - self._gap(),
         )
+
+    def _in_one_spelling(self) -> Split:
+        is_zero = type(self) is TemporalSplit and not self._gap()
+        return replace(self, gap=None) if is_zero else self
+
+    def _gap(self) -> timedelta:
+        span = 0 if self.gap is None else duration("gap", self.gap, may_be_zero=True)
+        return timedelta(microseconds=span)
 
     def _time(self, name: str) -> datetime:
         value = getattr(self, name)

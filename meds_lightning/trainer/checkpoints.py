@@ -2,15 +2,17 @@
 
 import pickle
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from meds_lightning.errors import DataError
-from meds_lightning.loading.identity import check_format
+from meds_lightning.loading.stamp import FORMAT, Stamp
+from meds_lightning.migrations.checkpoints import upgrade_state
 
-FORMAT, VERSION = "meds_lightning.datamodule", 1
+ARGUMENTS = "datamodule_hyper_parameters"
 FSDP_HEAD = "meta.pt"
 
 
@@ -32,16 +34,20 @@ def read_checkpoint(path: Path, what: str = "not") -> dict[str, Any]:
     return checkpoint if isinstance(checkpoint, dict) else {}
 
 
-def read_state(path: Path) -> dict[str, Any] | None:
-    return state_in(read_checkpoint(path, "neither a saved fit nor"))
+def read_stamp(path: Path) -> Stamp | None:
+    return stamp_in(read_checkpoint(path, "neither a saved fit nor"), path)
 
 
-def state_in(checkpoint: dict[str, Any]) -> dict[str, Any] | None:
-    """Our state in a checkpoint, under whichever class name it was saved."""
+def stamp_in(checkpoint: Mapping[str, Any], path: Path | None) -> Stamp | None:
+    state = state_in(checkpoint)
+    return None if state is None else Stamp.from_state(state, path)
+
+
+def state_in(checkpoint: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Our state in a checkpoint, in today's version, under whichever class name it was saved."""
     for state in checkpoint.values():
         if isinstance(state, dict) and state.get("format") == FORMAT:
-            check_format(state, FORMAT, VERSION)
-            return state
+            return upgrade_state(state, checkpoint.get(ARGUMENTS, {}))
     return None
 
 

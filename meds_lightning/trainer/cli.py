@@ -13,7 +13,7 @@ from jsonargparse import ArgumentError, Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
-from meds_lightning.errors import Refusal, SettingWarning
+from meds_lightning.errors import Refusal, SettingError, SettingWarning
 from meds_lightning.settings.config import gives_data, named_classes
 from meds_lightning.trainer.checkpoints import read_checkpoint
 from meds_lightning.trainer.downloads import fetch_source
@@ -46,6 +46,7 @@ class MEDSCLI(LightningCLI):
         self._kept: list[str] = []
         words = sys.argv[1:] if kwargs.get("args") is None else kwargs["args"]
         self._needs_default_data = isinstance(words, list) and _has_nameless_data(words)
+        self._names_ckpt_path = _names_ckpt_path(words)
         super().__init__(*args, **(defaults | kwargs))
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -88,13 +89,13 @@ class MEDSCLI(LightningCLI):
         return super().instantiate_trainer(**kwargs)
 
     def before_validate(self) -> None:
-        self._warn_if_untrained()
+        self._require_checkpoint()
 
     def before_test(self) -> None:
-        self._warn_if_untrained()
+        self._require_checkpoint()
 
     def before_predict(self) -> None:
-        self._warn_if_untrained()
+        self._require_checkpoint()
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         settings = self.config_init["predict"]
         if not any(isinstance(callback, MEDSPredictionWriter) for callback in callbacks):
@@ -107,13 +108,13 @@ class MEDSCLI(LightningCLI):
         elif settings["return_predictions"] is None:
             settings["return_predictions"] = False  # Or Lightning would hold them all in memory.
 
-    def _warn_if_untrained(self) -> None:
-        if not self._get(self.config, "ckpt_path") and any(True for _ in self.model.parameters()):
-            warnings.warn(
-                f"`{self.subcommand}` has no checkpoint, so the model is untrained unless it loads "
-                "weights itself. Add --ckpt_path FILE.",
-                SettingWarning,
-                stacklevel=2,
+    def _require_checkpoint(self) -> None:
+        """A config's `ckpt_path: null` does not count as leave to go on: `fit` saves one."""
+        has_weights = any(True for _ in self.model.parameters())
+        if has_weights and not (self._get(self.config, "ckpt_path") or self._names_ckpt_path):
+            raise SettingError(
+                f"`{self.subcommand}` has no checkpoint, so it would run an untrained model. Add "
+                "--ckpt_path FILE or, if the model loads its weights itself, --ckpt_path null."
             )
 
     def _remake_parser(self) -> None:
@@ -176,6 +177,18 @@ def _has_nameless_data(words: list[str]) -> bool:
     with suppress(Refusal):  # The parser will say what is wrong, or knows a form that we do not.
         return gives_data(words) and not named_classes(words)
     return False
+
+
+def _names_ckpt_path(args: ArgsType) -> bool:
+    """Whether the arguments themselves, and not a file that they name, have a `ckpt_path`."""
+    if isinstance(args, list):
+        return any(word.partition("=")[0] == "--ckpt_path" for word in args)
+    given = Namespace(args) if isinstance(args, dict) else args
+    sections = [
+        given,
+        *(value for value in vars(given).values() if isinstance(value, dict | Namespace)),
+    ]
+    return any("ckpt_path" in section for section in sections if section is not None)
 
 
 def _offers(data_class: object, name: str) -> bool:

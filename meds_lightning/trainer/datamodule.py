@@ -3,7 +3,7 @@
 import inspect
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -15,30 +15,39 @@ import pytorch_lightning
 import torch
 from torch.utils.data import DataLoader
 
-from meds_lightning.errors import DataError, SettingError, SettingWarning
+from meds_lightning.cache import Access, check_replaceable, write_atomically
+from meds_lightning.errors import DataWarning, SettingError, SettingWarning
 from meds_lightning.loading.collate import Collate
-from meds_lightning.loading.front_end import D, FrontEnd
-from meds_lightning.loading.identity import check_format, check_run
+from meds_lightning.loading.dataset import Served
+from meds_lightning.loading.front_end import D, FrontEnd, signature_of
+from meds_lightning.loading.guard import Use
+from meds_lightning.loading.identity import check_run, differences
+from meds_lightning.loading.inputs import input_settings
 from meds_lightning.loading.loader import TrainingLoader, describe_run, show_batching
 from meds_lightning.loading.plan import Ranks
 from meds_lightning.loading.ranks import agree, current_ranks
 from meds_lightning.loading.sampler import FixedSampler, StepBatchSampler, StepSampler
+from meds_lightning.loading.stamp import Stamp, is_saved_fit
+from meds_lightning.migrations.checkpoints import upgrade_state
+from meds_lightning.settings import arguments
 from meds_lightning.settings.config import parse_data
 from meds_lightning.settings.split_names import TRAIN, TUNING
-from meds_lightning.trainer import checkpoints
-from meds_lightning.trainer.drift import input_settings, warn_of_other_data, warn_of_other_inputs
+from meds_lightning.trainer.guarding import GuardCallback
 from meds_lightning.trainer.hyperparameters import (
     Hyperparameters,
     for_loggers,
     from_command_line,
-    signature_of,
     storable,
 )
 from meds_lightning.trainer.passes import TrainerDriver
+from meds_lightning.trainer.patches import without_codes
 from meds_lightning.trainer.resume import ResumeCallback, epoch_length, is_running
+from meds_lightning.trainer.stack import running_trainer, will_resume
+from meds_lightning.trainer.stamps import CheckpointData, joint_stamp, stamps_of
 
 _ASSIGNABLE = ("batch_size", "test_split", "predict_split")
 """The arguments that are attributes too. Lightning's Tuner assigns to the first."""
+_USES: dict[str, Use] = {"validate": "score", "test": "score", "predict": "predict"}
 _DATASETS = ("train_dataset", "val_dataset", "test_dataset", "predict_dataset")
 
 
@@ -58,7 +67,10 @@ def _not_overridden(hook: str) -> Any:
 
 
 class DataModule(  # type: ignore[misc]
-    lightning.pytorch.LightningDataModule, pytorch_lightning.LightningDataModule, Generic[D]
+    lightning.pytorch.LightningDataModule,
+    pytorch_lightning.LightningDataModule,
+    CheckpointData,
+    Generic[D],
 ):
     """The base of our DataModules. With both of Lightning's bases, either Trainer accepts it."""
 
@@ -89,7 +101,11 @@ class DataModule(  # type: ignore[misc]
         self._run: dict[str, Any] | None = None
         """What a resumed job must not change."""
         self._failure: Exception | None = None
-        self._checkpoint_seen = self._ranks_agree = False
+        self._is_restored = self._ranks_agree = False
+        self._restored_stamps: list[Stamp] = []
+        """Of a checkpoint that was loaded with no Trainer, for the loaders of a plain loop."""
+        if given.arguments.get("fitted_from") is None:  # That file is read later.
+            self._record_inputs()
 
     @classmethod
     def from_config(cls, yaml_path: str | Path) -> Self:
@@ -120,6 +136,7 @@ class DataModule(  # type: ignore[misc]
 
     def dataset(self, split: str) -> D:
         """The samples of any split, or of "all". Only "train" is served as for training."""
+        self.front_end.warn_of_trainers(split)
         return self.front_end.dataset(split)
 
     @property
@@ -135,62 +152,58 @@ class DataModule(  # type: ignore[misc]
     @property
     def test_dataset(self) -> D:
         """The samples of `test_split`, served as for evaluation."""
+        self.front_end.warn_of_trainers(self.test_split)
         return self.front_end.dataset(self.test_split, training=False)
 
     @property
     def predict_dataset(self) -> D:
         """The samples of `predict_split`, served as for evaluation."""
+        self.front_end.warn_of_trainers(self.predict_split)
         return self.front_end.dataset(self.predict_split, training=False)
 
     def train_dataloader(self) -> DataLoader[Any]:
-        self._check_unseen_checkpoint()
         self._seal_hyperparameters()  # A subclass's `setup` may not call ours.
         if getattr(self._running, "overfit_batches", 0):
-            return self._fixed_loader(TRAIN, training=True)
+            return self._fixed_loader(self.train_dataset, TRAIN)
         if resume := self._resume_callback():
             self._run = self._describe_run(resume)
         if self._is_distributed() and not self._ranks_agree:
             DataModule.setup(self, "fit")
         dataset, driver = self.train_dataset, TrainerDriver(resume and resume.trainer)
-        arguments = self._loader_arguments(dataset, self._training_sampler())
-        return TrainingLoader(dataset, self.front_end.prepared.signature, driver, **arguments)
+        settings = self._loader_arguments(dataset, self._training_sampler())
+        return TrainingLoader(dataset, self.front_end.prepared.signature, driver, **settings)
 
     def val_dataloader(self) -> Any:
-        has_tuning = TUNING in self.front_end.prepared.splits and len(self.val_dataset)
+        has_tuning = TUNING in self.front_end.prepared.splits and len(
+            self.front_end.dataset(TUNING)
+        )
         if is_running(self.trainer, "fit") and not has_tuning:
             message = "There are no tuning samples: fitting without validation."
             warnings.warn(message, SettingWarning, stacklevel=2)
             return []
-        return self._fixed_loader(TUNING)
+        return self._evaluation_loader(TUNING, "validate")
 
     def test_dataloader(self) -> DataLoader[Any]:
-        return self._fixed_loader(self.test_split)
+        return self._evaluation_loader(self.test_split, "test")
 
     def predict_dataloader(self) -> DataLoader[Any]:
-        return self._fixed_loader(self.predict_split)
+        return self._evaluation_loader(self.predict_split, "predict")
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps of the data, in built-in types."""
+        stamp = self._stamp_to_save()
+        state = stamp.to_state(stamp.fit_in_checkpoint)
         # No run before the first batch: the Tuner saves then, and restores at another batch size.
-        started = self.trainer and self.trainer.fit_loop.total_batch_idx >= 0
-        state = {"format": checkpoints.FORMAT, "version": checkpoints.VERSION}
-        state |= self.front_end.state() | {"inputs": input_settings(self._arguments)}
-        if self._run and started:
+        has_started = self.trainer and self.trainer.fit_loop.total_batch_idx >= 0
+        if self._run and has_started:
             state |= {"run": self._run, "data": self._describe_data()}
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Refuse a checkpoint that does not belong with this data, or cannot resume exactly."""
-        self._checkpoint_seen = True
-        check_format(state_dict, checkpoints.FORMAT, checkpoints.VERSION)
-        self.front_end.load_state(state_dict)
-        if "run" in state_dict and (resume := self._resume_callback()):
-            check_run(state_dict["run"], self._describe_run(resume))
-            self._run = state_dict["run"]
-            warn_of_other_data(state_dict.get("data", {}), self._describe_data())
-        # The first release stored only those inputs that are also part of the run.
-        saved = state_dict.get("inputs") or state_dict.get("run", {})
-        warn_of_other_inputs(saved, input_settings(self._arguments))
+        if not (self._running and self._is_restored):
+            state = upgrade_state(state_dict, {})
+            self._restore(state, Stamp.from_state(state))
 
     @property
     def hparams(self) -> Hyperparameters:
@@ -227,6 +240,15 @@ class DataModule(  # type: ignore[misc]
         own = {"front_end": copy(self.front_end), "_hparams": copy(self.hparams)}
         return vars(self) | own | {"_ranks_agree": False}
 
+    def _save_fit(self, path: str | Path) -> None:
+        target = arguments.path("path", path)
+        check_replaceable("path", target, "a saved fit", is_saved_fit)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        access, borrowed = self.front_end.access_in(target.parent), self.front_end.fitted_from
+        if borrowed:
+            access &= Access.of([borrowed.holder], target.parent)
+        write_atomically(target, self.front_end.prepared.stamp.private.fit, access)
+
     def _assign(self, name: str, value: Any) -> Any:
         """Have an argument's new value take effect, or warn that it cannot. Returns it, checked."""
         given = vars(self).get("_arguments", {})
@@ -248,22 +270,29 @@ class DataModule(  # type: ignore[misc]
 
     def _set_up(self, stage: str | None) -> dict[str, Any]:
         """Make the stage's datasets, and return what all ranks must agree on."""
-        self._checkpoint_seen = False
+        self._is_restored = False
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
         self._resume_callback()  # It must be in place before a checkpoint is loaded.
         front_end = self.front_end
-        self._seal_hyperparameters()
         front_end.refresh(for_training=stage == "fit")
+        self._seal_hyperparameters()
+        if self._running:
+            self._meet_model(self._running, stage)
+        elif stage is None:
+            front_end.warn_of_any_trainers()
         prepared = front_end.prepared
         facts = {"data": prepared.key, "fit": prepared.signature.digest, "seed": front_end.seed}
         for name, dataset in self._stage_datasets(stage).items():
+            if stage in _USES and not self._running:
+                self._judge(dataset, _USES[stage], self._restored_stamps)
             facts |= {f"{name} {key}": value for key, value in dataset.identity().items()}
         return facts | {"batch_size": self.batch_size, "drop_last": front_end.options.drop_last}
 
     def _seal_hyperparameters(self) -> None:
         """Leave what `load_from_checkpoint` can rebuild this class from."""
+        self._record_inputs()
         if self.hparams.get("seed", 0) is None:
             self.hparams.record({"seed": self.front_end.seed})
             if self._saved_names is not None:
@@ -274,19 +303,19 @@ class DataModule(  # type: ignore[misc]
         self.hparams.seal(self._arguments, without)
 
     def _stage_datasets(self, stage: str | None) -> dict[str, D]:
-        splits = self.front_end.prepared.splits
+        splits, dataset = self.front_end.prepared.splits, self.front_end.dataset
         match stage:
             case None:
-                return {split: self.dataset(split) for split in sorted(splits)}
+                return {split: dataset(split) for split in sorted(splits)}
             case "fit":
-                tuning = {TUNING: self.val_dataset} if TUNING in splits else {}
-                return {TRAIN: self.train_dataset, **tuning}
+                tuning = {TUNING: dataset(TUNING)} if TUNING in splits else {}
+                return {TRAIN: dataset(TRAIN), **tuning}
             case "validate":
-                return {TUNING: self.val_dataset}
+                return {TUNING: dataset(TUNING)}
             case "test":
-                return {"test": self.test_dataset}
+                return {"test": dataset(self.test_split, training=False)}
             case "predict":
-                return {"predict": self.predict_dataset}
+                return {"predict": dataset(self.predict_split, training=False)}
         raise SettingError(f"stage={stage!r} is not valid: use fit, validate, test or predict.")
 
     def _training_sampler(self) -> StepSampler:
@@ -294,10 +323,23 @@ class DataModule(  # type: ignore[misc]
         drop_last = self.front_end.options.drop_last
         return StepSampler(order, self.batch_size, self._ranks(), seed, drop_last)
 
-    def _fixed_loader(self, split: str, training: bool = False) -> DataLoader[Any]:
-        self._check_unseen_checkpoint()
-        dataset = _not_empty(self.front_end.dataset(split, training), split)
-        sampler = FixedSampler(dataset.order(), self.batch_size, self._ranks())
+    def _evaluation_loader(self, split: str, stage: str) -> DataLoader[Any]:
+        dataset = _not_empty(self.front_end.dataset(split, training=False), split)
+        trainer = self._running or running_trainer()
+        if trainer is None:
+            self._judge(dataset, _USES[stage], self._restored_stamps)
+        elif trainer.state.fn == stage or (trainer.state.fn, stage) == ("fit", "validate"):
+            GuardCallback.of(trainer).expect(dataset)
+        else:  # A hook asks for the loader of another stage.
+            use: Use = "fit" if trainer.state.fn == "fit" else "predict"
+            self._judge(dataset, use, stamps_of(trainer.lightning_module))
+        return self._fixed_loader(dataset, split)
+
+    def _judge(self, dataset: D, use: Use, stamps: list[Stamp]) -> None:
+        self.front_end.guard.enforce(Served(dataset).judge(stamps, use), self.front_end.said)
+
+    def _fixed_loader(self, dataset: D, split: str) -> DataLoader[Any]:
+        sampler = FixedSampler(_not_empty(dataset, split).order(), self.batch_size, self._ranks())
         return show_batching(DataLoader(dataset, **self._loader_arguments(dataset, sampler)))
 
     def _loader_arguments(self, dataset: D, sampler: StepSampler) -> dict[str, Any]:
@@ -309,24 +351,48 @@ class DataModule(  # type: ignore[misc]
             "collate_fn": Collate(dataset, options.transform, self.front_end.seed),
         }
 
-    def _check_unseen_checkpoint(self) -> None:
-        """Lightning files our state under the class's name, and hides it from any other class."""
-        if self._checkpoint_seen or not (self._running and self._running.ckpt_path):
+    def _record_inputs(self) -> None:
+        """Put in `hparams` the value of each input setting that was not given."""
+        for name, value in input_settings(self.front_end.inputs).items():
+            if self.front_end.given[name] is None and self.hparams.get(name, 0) is None:
+                self.hparams.record({name: value})
+                self._arguments |= storable({name: value})
+
+    def _meet_model(self, trainer: Any, stage: str | None) -> None:
+        """Put the guard in place, and serve a trained model the classes that it knows."""
+        GuardCallback.of(trainer).said |= self.front_end.said
+        model = trainer.lightning_module
+        if "_hparams_initial" in vars(model):  # They go to the loggers.
+            model._hparams_initial = without_codes(model._hparams_initial)
+        if stage == "fit" or will_resume(trainer):
             return
-        self._checkpoint_seen, path = True, Path(self._running.ckpt_path)
-        try:
-            state = checkpoints.read_state(path)
-        except DataError:
-            state = None
-        if state is None:
-            warnings.warn(
-                f"No state of a meds_lightning DataModule could be read from {path}, so nothing "
-                "checks that its model was trained on this preprocessing and these settings.",
-                SettingWarning,
-                stacklevel=2,
-            )
-        else:  # Not through `self`: a user's override may expect keys of its own.
-            DataModule.load_state_dict(self, state)
+        stamp = joint_stamp(model) or self.front_end.stand_in
+        if stamp and stamp.knows(self.front_end.prepared.signature):
+            self.front_end.follow(stamp.facts)
+
+    def _stamp_to_save(self) -> Stamp:
+        model = getattr(self.trainer, "lightning_module", None)
+        stamp = None if model is None else joint_stamp(model)
+        if stamp is None:  # All that can be said is that it may have trained on this data.
+            stamp = self._presumed_stamp()
+        return replace(stamp, fit_in_checkpoint=self.front_end.fit_in_checkpoint)
+
+    def _presumed_stamp(self) -> Stamp:
+        guard = self.front_end.guard
+        return guard.stamp_after_training([], guard.subjects.ids[guard.subjects.trains])
+
+    def _restore(self, state: dict[str, Any], stamp: Stamp) -> None:
+        self._is_restored = True
+        front_end = self.front_end
+        front_end.guard.refuse(front_end.guard.judge_fit(stamp))
+        front_end.follow(stamp.facts)
+        if "run" in state and (resume := self._resume_callback()):
+            check_run(state["run"], self._describe_run(resume))
+            self._run = state["run"]
+            _warn_of_other_data(state.get("data", {}), self._describe_data())
+        if not self._running:
+            self._restored_stamps = [stamp]
+            front_end.guard.enforce(front_end.guard.judge_inputs(stamp, warns=True), front_end.said)
 
     def _describe_run(self, resume: ResumeCallback) -> dict[str, Any]:
         run = describe_run(self.train_dataset, self._training_sampler())
@@ -335,7 +401,9 @@ class DataModule(  # type: ignore[misc]
     def _describe_data(self) -> dict[str, Any]:
         """What may change the outcome of a resumed job, though its epochs keep their plan."""
         prepared = self.front_end.prepared
-        tuning = self.val_dataset.identity()["samples"] if TUNING in prepared.splits else None
+        tuning = None
+        if TUNING in prepared.splits:
+            tuning = self.front_end.dataset(TUNING).identity()["samples"]
         return {"source files": prepared.source_digest, "tuning samples": tuning}
 
     def _is_distributed(self) -> bool:
@@ -353,6 +421,18 @@ class DataModule(  # type: ignore[misc]
         if self.trainer and is_running(self.trainer, "fit"):
             return ResumeCallback.of(self.trainer)
         return None
+
+
+def _warn_of_other_data(saved: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    named = {name: current.get(name) for name in saved}
+    if found := differences(saved, named, "in the checkpoint", "now"):
+        warnings.warn(
+            f"The data has changed since the checkpoint was saved:\n{found}\n"
+            "Unless the files were only rewritten or resharded, this job will not learn or "
+            "validate as the first would have. Restore the data, or start a new run.",
+            DataWarning,
+            stacklevel=3,
+        )
 
 
 def _not_empty(dataset: D, split: str) -> D:

@@ -1,6 +1,5 @@
 """A DataModule's constructor arguments: their signature, and their life as `hparams`."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -9,19 +8,12 @@ import lightning.pytorch
 import pytorch_lightning
 from lightning.pytorch.utilities.parsing import AttributeDict
 
-from meds_lightning.errors import SettingError
-from meds_lightning.loading.front_end import FrontEnd
-from meds_lightning.settings.recipes import Recipe, plain
+from meds_lightning.loading.front_end import FrontEnd, signature_of
+from meds_lightning.settings import recipes
+from meds_lightning.settings.recipes import Recipe
 
 A = ParamSpec("A")
 _LONGEST_LOGGED = 100
-
-
-def signature_of(front_end: Any) -> inspect.Signature:
-    """A front end's `__init__`, with the arguments that all share in place of `**shared`."""
-    own, shared = (inspect.signature(cls.__init__) for cls in (front_end, FrontEnd))
-    named = [*own.parameters.values()][:-1] + [*shared.parameters.values()][2:]
-    return own.replace(parameters=named)
 
 
 def arguments_of(
@@ -52,14 +44,9 @@ def from_command_line(cls: type) -> dict[str, Any]:
 def storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Built-in types only, or the model's checkpoint would not load under `weights_only`."""
 
-    def convert(value: Any) -> Any:
-        try:
-            return plain(value)
-        except SettingError:
-            # A function, say. A constructor refuses this text, so the user must pass it again.
-            return f"<{getattr(value, '__qualname__', type(value).__qualname__)}>"
-
-    return {name: convert(value) for name, value in arguments.items() if name != "executor"}
+    return {
+        name: recipes.storable(value) for name, value in arguments.items() if name != "executor"
+    }
 
 
 class Hyperparameters(AttributeDict):

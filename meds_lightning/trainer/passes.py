@@ -4,7 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from meds_lightning.loading.dataset import Served
 from meds_lightning.loading.loader import Start, TrainingLoader
+from meds_lightning.trainer.guarding import GuardCallback
 from meds_lightning.trainer.resume import ResumeCallback, fetches_in_step, is_running
 from meds_lightning.trainer.stack import fitting_trainer, is_fetching
 
@@ -44,6 +46,8 @@ class TrainerDriver:
             return Start(trainer.current_epoch, is_aside=True) if is_its_loader else None
 
         self._driving = trainer
+        if served := Served.by(loader):  # A wrapper may hide it from the callback.
+            GuardCallback.of(trainer).trains_on(trainer, served)
         if is_direct:  # Beside a longer loader, it repeats its epoch or else falls silent.
             n_steps, n_taken = len(loader), _n_taken(trainer)
             repeats = loop._combined_loader._mode == "max_size_cycle"

@@ -17,7 +17,8 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import move_data_to_device
 
 from meds_lightning.errors import SettingWarning
-from meds_lightning.loading.identity import check_format
+from meds_lightning.settings.versions import check_format
+from meds_lightning.trainer.callbacks import OwnCallback
 
 FORMAT, VERSION = "meds_lightning.bookmark", 1
 _AVERAGING = (
@@ -66,25 +67,15 @@ class _Marks(NamedTuple):
     """`after` holds once the clock has moved on from this."""
 
 
-class ResumeCallback(lightning.pytorch.Callback, pytorch_lightning.Callback):  # type: ignore[misc]
+class ResumeCallback(OwnCallback):
     """Keeps a Trainer's bookmark, stores it in checkpoints, and continues from a stored one."""
 
     def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
+        super().__init__(trainer)
         self._marks = _Marks()
         self._loaded: dict[str, Any] | None = None
         self._has_metrics = self._starts_over = False
         self._rounds: tuple[object, dict[int, int]] = None, {}
-
-    @classmethod
-    def of(cls, trainer: Any) -> "ResumeCallback":
-        """The Trainer's own. It follows the user's callbacks, and precedes those that save."""
-        callbacks = trainer.callbacks
-        if not any(isinstance(callback, cls) for callback in callbacks):
-            at = len(callbacks) - len(trainer.checkpoint_callbacks)
-            # A new list, since a hook may be going through the old one.
-            callbacks = trainer.callbacks = [*callbacks[:at], cls(trainer), *callbacks[at:]]
-        return next(callback for callback in callbacks if isinstance(callback, cls))
 
     @property
     def bookmark(self) -> Bookmark | None:

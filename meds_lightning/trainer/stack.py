@@ -4,8 +4,10 @@ A loader that was passed to `fit`, or wrapped, is never told of its Trainer. And
 very object that the training loop does. Only the callers differ.
 """
 
+import os
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from traceback import walk_stack
 from typing import Any
 
@@ -19,6 +21,18 @@ def _calls(function: str) -> Iterator[dict[str, Any]]:
     """The local variables of each enclosing call of a function of this name, innermost first."""
     frames = (frame for frame, _ in walk_stack(sys._getframe()))
     return (frame.f_locals for frame in frames if frame.f_code.co_name == function)
+
+
+def running_trainer() -> Any:
+    """The Trainer that this thread is running inside, or None."""
+    callers = (call.get("self") for call in _calls("_run"))
+    return next((caller for caller in callers if isinstance(caller, _TRAINERS)), None)
+
+
+def path_being_loaded() -> Path | None:
+    """The path that the enclosing `load_from_checkpoint` was given, unless it got an open file."""
+    given = next(_calls("_load_from_checkpoint"), {}).get("checkpoint_path")
+    return Path(given) if isinstance(given, str | os.PathLike) else None
 
 
 def fitting_trainer() -> Any:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
+from meds_lightning.cohort.cohort import Cohort
 from meds_lightning.errors import DataError
 from meds_lightning.labels.mixed_tasks import check_one_task
 from meds_lightning.settings.spelling import misspelled
 from meds_lightning.source.columns import Columns, id_column, require
 from meds_lightning.source.files import read_table
-from meds_lightning.splits.cohort import Cohort
 from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.episodes import ADMISSION_COLUMN
 from meds_lightning.trajectories.record import as_ids
@@ -38,7 +38,7 @@ def read_listed(files: Sequence[Path], cohort: Cohort, audit: Audit) -> pl.DataF
     listed = given.unique(["subject_id", "start", "end"], keep="first", maintain_order=True)
     _check(listed, where)
 
-    rosters = pl.concat(part.roster().with_columns(part=part.number) for part in cohort.parts)
+    rosters = pl.concat(part.members().with_columns(part=part.number) for part in cohort.parts)
     known = listed.join(rosters, on="subject_id")
     if known.is_empty():
         raise DataError(

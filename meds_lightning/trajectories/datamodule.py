@@ -4,8 +4,6 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from meds_lightning.cache import write_atomically
-from meds_lightning.settings import arguments
 from meds_lightning.trainer.datamodule import DataModule
 from meds_lightning.trainer.hyperparameters import arguments_of
 from meds_lightning.trajectories.collection import EHRDataset
@@ -57,6 +55,4 @@ class TrajectoryDataModule(DataModule[TrajectoryDataset]):
         The file holds statistics of the training subjects and hashes of their ids, so protect it
         as you do the data.
         """
-        target = arguments.path("path", path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(target, self.front_end.prepared.saved_fit.encode())
+        self._save_fit(path)

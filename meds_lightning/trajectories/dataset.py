@@ -101,6 +101,9 @@ class TrajectoryDataset(BatchDataset[TrajectoryBatch]):
     def identity(self) -> dict[str, Any]:
         return {**self._digests, **vars(self._windows)}
 
+    def subject_ids(self, samples: Ints | slice = slice(None)) -> Ints:
+        return np.unique(self._episodes["subject_id"][self._episode[samples]])
+
     def identify(self, samples: Ints) -> pl.DataFrame:
         return self._names[self._episode[samples]].select(
             "subject_id",

@@ -14,7 +14,7 @@ from meds_lightning.trajectories.features import StateColumns
 class Derived(StateColumns):
     """A feature that is computed at each step from others. Subclass it and write `compute`.
 
-    Its values are cached: raise the class's `version` when you change what it does.
+    Its values are cached, and computed again when its fields or its code change.
     """
 
     @abstractmethod

@@ -41,7 +41,7 @@ class Boundaries:
         optional(whole, "max_steps", self.max_steps, 1)
 
     def find(
-        self, record: Record, roster: pl.DataFrame, listed: pl.DataFrame | None, audit: Audit
+        self, record: Record, members: pl.DataFrame, listed: pl.DataFrame | None, audit: Audit
     ) -> tuple[pl.DataFrame, StepGrid]:
         """A row for each episode, by subject and start, and their grid.
 
@@ -49,7 +49,7 @@ class Boundaries:
         """
         stays = self._coded_stays(record, audit) if listed is None else listed
         subject, start = stays["subject_id"].to_numpy(), stays["start"].to_numpy()
-        member = roster[np.searchsorted(roster["subject_id"].to_numpy(), subject)]
+        member = members[np.searchsorted(members["subject_id"].to_numpy(), subject)]
         starts, deaths = Times(subject, start), self._deaths(record, audit)
         death, next_start = deaths.next_time(subject, start - 1), starts.next_time(subject, start)
         listed_end, cut = _or_never(stays["end"]), _or_never(member["until"])
@@ -109,7 +109,7 @@ class Boundaries:
             audit.doubt(found & kept, f"episode(s) {what}")
         audit.note(dies_before_end & kept, "episode(s) ended by a death before their recorded end")
         audit.note(stop < end, "episode(s) truncated at max_steps")
-        audit.note(len(roster) - len(np.unique(subject[kept])), "subject(s) with no episode")
+        audit.note(len(members) - len(np.unique(subject[kept])), "subject(s) with no episode")
         audit.count(dies_before_end | is_overtaken, SHORTENED)
 
         def days(since: Ints, until: Ints) -> pl.Series:

@@ -4,13 +4,14 @@ import json
 import math
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from meds_lightning.cache import write_atomically
+from meds_lightning.cache import OWNER, check_replaceable, starts_with, write_atomically
 from meds_lightning.errors import DataWarning, SettingError
 from meds_lightning.loading.arrays import Array
 from meds_lightning.settings import arguments
@@ -34,6 +35,9 @@ def to_d3rlpy(
         provenance_path: Where to write, as JSON, what the export was made from.
     """
     path = arguments.optional_path("provenance_path", provenance_path)
+    if path is not None:
+        opening = json.dumps({"format": FORMAT}, indent=2).removesuffix("\n}").encode()
+        check_replaceable("provenance_path", path, "an earlier one", partial(starts_with, opening))
     check_alike(dataset)
     _warn_of_lost_steps(dataset)
     sizes = action_sizes(dataset)
@@ -67,7 +71,9 @@ def to_d3rlpy(
             "versions": {package: version(package) for package in _PACKAGES},
         }
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, json.dumps(plain(sidecar), indent=2).encode())
+        write_atomically(
+            path, json.dumps(plain(sidecar), indent=2).encode(), OWNER
+        )  # It has the fit.
     return exported
 
 

@@ -4,37 +4,46 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from meds_lightning.cache import Fingerprint, Storage, Workspace, frame_bytes, open_executor
+from meds_lightning.cache import Fingerprint, Storage, Workspace, frame_bytes
 from meds_lightning.cache.entries import hash_of
+from meds_lightning.cohort.cohort import Cohort
+from meds_lightning.cohort.identities import roster_of
+from meds_lightning.cohort.source import Source
 from meds_lightning.errors import DataError, SettingError
+from meds_lightning.fit.saved import SavedFit
 from meds_lightning.labels.files import find_label_files
 from meds_lightning.settings.split_names import TRAIN
+from meds_lightning.settings.user_code import identify_code
+from meds_lightning.source.dates import check_by_days
 from meds_lightning.splits import Split
-from meds_lightning.splits.cohort import Cohort, Source, enrolled
-from meds_lightning.splits.mapping import MappedCohort, identify_map, map_cohort
-from meds_lightning.splits.trainers import describe_trainers, find_trainers
 from meds_lightning.trajectories import cohort_table
 from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.design import Design
 from meds_lightning.trajectories.episodes import ADMISSION_COLUMN, OUTCOMES, SHORTENED
 from meds_lightning.trajectories.fit import fit_edges, fit_scaling
-from meds_lightning.trajectories.prepared import EPISODES, FIT, PreparedTrajectories, shard_name
+from meds_lightning.trajectories.prepared import (
+    EPISODES,
+    FIT,
+    SUBJECTS,
+    PreparedTrajectories,
+    shard_name,
+)
 from meds_lightning.trajectories.review import review_features
 from meds_lightning.trajectories.rewards import readmitted_within
-from meds_lightning.trajectories.saved_fit import USUAL, SavedFit
+from meds_lightning.trajectories.saved_fit import USUAL, StoredFit
 from meds_lightning.trajectories.shards import UNKNOWN, build_shard, read_audit, read_stored_frame
-from meds_lightning.trajectories.shift import count_by_split, describe_shift
+from meds_lightning.trajectories.shift import describe_shift
 from meds_lightning.transforms.fitting import Summaries
 from meds_lightning.transforms.statistics import merge_codes
 
-VERSION = 3
+VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -44,66 +53,46 @@ class TrajectoryPreparation:
     design: Design
     split: Split | None
     cohort: Path | None
-    fitted_from: Path | None
     code_map: Path | None
 
-    @cached_property
-    def saved(self) -> SavedFit | None:
-        """`fitted_from`, read once: training may overwrite the checkpoint that it started from."""
-        return SavedFit.read(self.fitted_from) if self.fitted_from else None
-
-    def run(self, storage: Storage) -> PreparedTrajectories:
-        cache, design, saved = storage.open_cache(), self.design, self.saved
-        if saved:
+    def run(self, storage: Storage, fitted_from: SavedFit | None) -> PreparedTrajectories:
+        design, saved = self.design, None
+        if fitted_from:
+            fitted_from.require_kind(of_events=False)
+            saved = StoredFit.from_json(fitted_from.content, fitted_from.path)
             saved.check(design)
-        source = Source.find(storage.data_dir, self.split, cache, may_invent=saved is None)
-        [code_map] = cache.fingerprint([self.code_map]) if self.code_map else [None]
-        tables = cache.fingerprint(find_label_files(self.cohort, "cohort") if self.cohort else [])
-        files = identify_map(code_map)
+        source = Source.find(storage, self.split, self.code_map, may_invent_split=saved is None)
+        table_paths = find_label_files(self.cohort, "cohort") if self.cohort else []
+        tables = source.cache.fingerprint(table_paths)
+
+        files = source.map_identity
         if tables:
             hashes = [table.sha256 for table in tables]
             files["cohort"] = {"version": cohort_table.VERSION, "sha256": hashes}
         if saved:
             files["fitted_from"] = {"sha256": hash_of(vars(saved))}
+        settings = {"version": VERSION, "split": source.split_identity, **design.cache_settings()}
+        settings |= files | identify_code(source.split, design.features, design.actions)
 
         def build(workspace: Workspace) -> dict[str, Any]:
-            columns = _extra_columns(source, design)
-            with (
-                open_executor(storage.executor) as pool,
-                enrolled(source, columns, workspace, pool) as cohort,
-            ):
-                mapped = map_cohort(cohort, code_map, pool)
-                return _Build(source, mapped, design, tables, saved, workspace, pool).run()
+            with source.open_cohort(_extra_columns(source, design), workspace) as (cohort, pool):
+                return _Build(source, cohort, design, tables, saved, workspace, pool).run()
 
-        settings = {"version": VERSION, "split": source.split_identity, **design.cache_settings()}
-        entry = cache.entry(
-            "trajectories",
-            settings=settings | files,
-            sources=source.hashes,
-            origin=source.root,
-            build=build,
-        )
-        read = [file.sha256[:16] for file in (*tables, code_map) if file]
-        digest = f"{source.digest}, with {hash_of(read)[:16]}" if read else source.digest
-        return PreparedTrajectories(
-            entry, design, digest, source.hashes, source.split_identity, files
-        )
+        borrowed = [fitted_from.holder] if fitted_from else []
+        entry = source.entry("trajectories", settings, build, [*table_paths, *borrowed])
+        return PreparedTrajectories(entry, design, source, tables, files)
 
 
 @dataclass(frozen=True)
 class _Build:
     source: Source
-    mapped: MappedCohort
+    cohort: Cohort
     design: Design
     tables: Sequence[Fingerprint]
-    saved: SavedFit | None
+    saved: StoredFit | None
     workspace: Workspace
     pool: Executor
     audit: Audit = field(default_factory=Audit)
-
-    @property
-    def cohort(self) -> Cohort:
-        return self.mapped.cohort
 
     def run(self) -> dict[str, Any]:
         cohort, audit, workspace = self.cohort, self.audit, self.workspace
@@ -115,6 +104,7 @@ class _Build:
         )
         episodes = pl.concat(tables, how="vertical_relaxed").sort("subject_id", "start")
         self._check_episodes(episodes)
+        self._check_dates(episodes)
         review_features(self.design, cohort.parts, audit, workspace, self.pool)
         self._account(episodes)
 
@@ -122,6 +112,12 @@ class _Build:
         fit = self.saved or self._fit(shards, served)
         workspace.make(workspace.root / EPISODES, partial(frame_bytes, episodes))
         workspace.make(workspace.root / FIT, fit.to_json().encode)
+        workspace.make(workspace.root / SUBJECTS, partial(frame_bytes, cohort.subjects))
+        shift, has_other_units = None, False
+        if self.saved:
+            shift, has_other_units = describe_shift(
+                fit, self.design, shards, episodes, lacking, workspace, self.pool
+            )
         return {
             "n_shards": len(shards),
             "n_subjects": len(cohort.subjects),
@@ -132,10 +128,11 @@ class _Build:
             "n_unknown": {name: audit.about(name).total(UNKNOWN) for name in self.design.features},
             "doubts": audit.lines("doubt"),
             "notes": audit.lines("note"),
-            "map_doubts": self.mapped.doubts,
-            "trainers": _count_trainers(served, self.saved) if self.saved else {},
-            "shift": self.saved
-            and describe_shift(fit, self.design, shards, episodes, lacking, workspace, self.pool),
+            "map_doubts": cohort.doubts_of_map(),
+            "digests": cohort.digests(),
+            "shift": shift,
+            "has_other_units": has_other_units
+            and fit.origin.get("rows") != self.source.rows_digest,
         }
 
     def _build_shards(self) -> list[Path]:
@@ -162,18 +159,19 @@ class _Build:
             self.audit.include(read_audit(path))
         return list(tasks)
 
-    def _fit(self, shards: list[Path], served: pl.DataFrame) -> SavedFit:
+    def _fit(self, shards: list[Path], served: pl.DataFrame) -> StoredFit:
         def summaries(name: str) -> Summaries:
             return Summaries(shards, partial(read_stored_frame, name=name))
 
-        trainers = describe_trainers(served)
-        return SavedFit(
+        trainers = roster_of(served)
+        return StoredFit(
             self.design.meaning,
             fit_scaling(self.design, summaries("moments"), self.audit),
             fit_edges(self.design, summaries("samples"), self.audit),
             merge_codes(summaries("usual")).select(*USUAL).to_dicts(),
             len(trainers),
-            SavedFit.pack(trainers),
+            StoredFit.pack(trainers),
+            self.source.describe_origin(self.cohort),
         )
 
     def _account(self, episodes: pl.DataFrame) -> None:
@@ -195,8 +193,17 @@ class _Build:
         audit.note(
             self.cohort.ingested.noticed.n_non_finite, "value(s) that are not finite, ignored"
         )
-        for what, n in sorted(self.mapped.tally.items()):
+        for what, n in sorted(self.cohort.count_mapped(self.pool).items()):
             audit.note(n, what)
+
+    def _check_dates(self, episodes: pl.DataFrame) -> None:
+        dated = episodes.join(self.cohort.subjects.filter("is_dated"), on="subject_id", how="semi")
+        starts = dated["start"].to_numpy()
+        check_by_days(
+            np.append(starts, starts + self.design.boundaries.step),
+            "the times of the states",
+            "Use a step of whole days, such as '1d', and start a cohort's episodes at such times.",
+        )
 
     def _check_episodes(self, episodes: pl.DataFrame) -> None:
         design, source = self.design, self.source
@@ -219,15 +226,8 @@ class _Build:
             )
 
 
-def _count_trainers(served: pl.DataFrame, saved: SavedFit) -> dict[str, int]:
-    """How many of these subjects trained the fit, in all and in each split."""
-    if not saved.n_trainers:
-        return {}
-    return count_by_split(served["split"].filter(find_trainers(served, saved.unpack_trainers())))
-
-
 def _all_codes(cohort: Cohort) -> set[str]:
-    parts = (part.read(part.roster())[0] for part in cohort.parts)
+    parts = (part.read(part.members())[0] for part in cohort.parts)
     return {code for rows in parts for code in rows.codes[np.unique(rows.code)]}
 
 

@@ -6,16 +6,24 @@ from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from meds_lightning.cache import Entry, read_frame
+from meds_lightning.cache import Entry, Fingerprint, read_frame
+from meds_lightning.cache.entries import hash_of
+from meds_lightning.cohort.identities import identities_of
+from meds_lightning.cohort.source import Source
 from meds_lightning.errors import DataWarning, MEDSWarning, SettingWarning, ShiftWarning
 from meds_lightning.loading.arrays import Array, offsets
+from meds_lightning.loading.guard import Objection
 from meds_lightning.loading.identity import Signature
+from meds_lightning.loading.stamp import FitFile, Stamp
+from meds_lightning.loading.subjects import Subjects, Training, as_records
 from meds_lightning.settings.arguments import SECOND
+from meds_lightning.settings.recipes import plain
 from meds_lightning.settings.split_names import ALL
 from meds_lightning.store import Spans, Store
 from meds_lightning.trajectories.design import Design
@@ -27,10 +35,10 @@ from meds_lightning.trajectories.rewards import (
     describe_reward,
     readmitted_within,
 )
-from meds_lightning.trajectories.saved_fit import SavedFit
+from meds_lightning.trajectories.saved_fit import StoredFit
 from meds_lightning.trajectories.trajectory import PatientTrajectory
 
-EPISODES, FIT = "episodes.arrow", "fit.json"
+EPISODES, FIT, SUBJECTS = "episodes.arrow", "fit.json", "subjects.arrow"
 _SOFA = "sofa"
 _EPISODES_PER_READ = 256
 
@@ -62,9 +70,9 @@ class Points:
 class PreparedTrajectories:
     entry: Entry
     design: Design
-    source_digest: str
-    source_hashes: dict[str, str]
-    split_identity: dict[str, Any]
+    source: Source
+    tables: list[Fingerprint]
+    """The files of `cohort`."""
     files: dict[str, Any]
     """The hashes of `cohort`, `code_map` and `fitted_from`, where they are given."""
 
@@ -85,14 +93,52 @@ class PreparedTrajectories:
     def entries(self) -> list[Entry]:
         return [self.entry]
 
+    @property
+    def source_digest(self) -> str:
+        read = [file.sha256[:16] for file in (*self.tables, self.source.map_file) if file]
+        return f"{self.source.digest}, with {hash_of(read)[:16]}" if read else self.source.digest
+
+    @property
+    def source_paths(self) -> list[Path]:
+        return [*self.source.paths.shards.values(), *(table.path for table in self.tables)]
+
     @cached_property
-    def saved_fit(self) -> str:
-        return self.entry.file(FIT).read_text()
+    def identities(self) -> Subjects:
+        table, digests = self.entry.file(SUBJECTS), self.entry.result["digests"]
+        return identities_of(
+            read_frame(table), table, digests, self.source_digest, self.source.split
+        )
+
+    @cached_property
+    def stamp(self) -> Stamp:
+        content, saved = self._saved_fit
+        is_borrowed = "fitted_from" in self.files
+        if not (is_borrowed or self.design.normalize or self.design.quantile_bins):
+            return Stamp(
+                self.signature, private=FitFile(content)
+            )  # Nothing was learnt from anyone.
+        training = Training.of_origin(saved.origin)
+        if not is_borrowed:  # The fit knows its split's tables by content, and not by path.
+            training = training._replace(split=plain(self.source.split))
+        roster = as_records(saved.unpack_trainers().to_dict())
+        return Stamp.of_fit(self.signature, content, training, roster)
+
+    @property
+    def flaws(self) -> list[Objection]:
+        if not self.entry.result["has_other_units"]:
+            return []
+        return [Objection(self.entry.result["shift"], ShiftWarning, waiver="shift")]
 
     @cached_property
     def fit(self) -> TrajectoryFit:
-        saved = SavedFit.from_json(self.saved_fit)
+        _, saved = self._saved_fit
         return TrajectoryFit(self.design, saved.meaning, saved.scaling, saved.edges)
+
+    @cached_property
+    def _saved_fit(self) -> tuple[bytes, StoredFit]:
+        path = self.entry.file(FIT)
+        content = path.read_bytes()
+        return content, StoredFit.from_json(content, path)
 
     @cached_property
     def points(self) -> Points:
@@ -172,11 +218,11 @@ class PreparedTrajectories:
         }
 
     def _provenance(self, split: str) -> dict[str, Any]:
-        hashes = json.dumps(self.source_hashes, sort_keys=True).encode()
+        hashes = json.dumps(self.source.hashes, sort_keys=True).encode()
         return {
             "source_fingerprint": f"sha256:{hashlib.sha256(hashes).hexdigest()}",
             "split": split,
-            "split_method": deepcopy(self.split_identity),
+            "split_method": deepcopy(self.source.split_identity),
             "settings": self.design.describe(),
             **deepcopy(self.files),
             "bins": deepcopy(self.fit.edges),

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.cache import Workspace, frame_bytes, map_frame
+from meds_lightning.cohort.parts import CohortPart
 from meds_lightning.features.aggregates import TOTALS
-from meds_lightning.splits.cohort import CohortPart
 from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.design import Design
 from meds_lightning.trajectories.features import VALUED, Feature, StateColumns
@@ -72,7 +72,7 @@ def _check_units(
 
 
 def _sample(part: CohortPart, codes: Collection[str]) -> bytes:
-    rows, _ = part.read(part.roster())
+    rows, _ = part.read(part.members())
     chosen = rows.filter(rows.have(rows.codes.is_in(pl.Series(list(codes)).implode())))
     return frame_bytes(sample_values(chosen), compressed=False)
 

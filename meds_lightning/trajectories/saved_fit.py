@@ -3,20 +3,20 @@
 import base64
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from meds_lightning.cache import frame_bytes
-from meds_lightning.errors import DataError, MissingPathError, SettingError
-from meds_lightning.loading.identity import check_format, differences
+from meds_lightning.errors import DataError, SettingError
+from meds_lightning.loading.identity import differences
+from meds_lightning.loading.stamp import TRAJECTORY_FIT_FORMAT
+from meds_lightning.settings.versions import check_format
 from meds_lightning.trajectories.design import Design
-from meds_lightning.transforms.fit import is_saved_fit
 
-FORMAT, VERSION = "meds_lightning.trajectory_fit", 1
-STATE_KEY = "trajectory_fit"
+FORMAT, VERSION = TRAJECTORY_FIT_FORMAT, 1
 USUAL = pl.Schema(
     {"code": pl.String}
     | dict.fromkeys(("count", "n_subjects", "n_values"), pl.Int64)
@@ -26,7 +26,7 @@ _DAMAGE = KeyError, TypeError, UnicodeDecodeError, json.JSONDecodeError
 
 
 @dataclass(frozen=True)
-class SavedFit:
+class StoredFit:
     meaning: dict[str, Any]
     """The design's settings that say what a state and an action are."""
     scaling: dict[str, list[float] | None]
@@ -36,6 +36,8 @@ class SavedFit:
     n_trainers: int
     trainers: str
     """The hashes by which the training subjects are recognised, as an Arrow file in base64."""
+    origin: dict[str, Any] = field(default_factory=dict)
+    """Digests of the source that it was made on, and of its split, if it says."""
 
     @staticmethod
     def pack(trainers: pl.DataFrame) -> str:
@@ -48,21 +50,11 @@ class SavedFit:
         return json.dumps({"format": FORMAT, "version": VERSION, **vars(self)}, indent=1)
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> "SavedFit":
-        content = json.loads(text)
-        check_format(content, FORMAT, VERSION)
-        return cls(*(content[field.name] for field in fields(cls)))
-
-    @classmethod
-    def read(cls, path: Path) -> "SavedFit":
-        """From what `save_fit` wrote, or from a checkpoint."""
-        if not path.exists():
-            raise MissingPathError(
-                f"fitted_from is {path}, which does not exist. Pass a checkpoint or a saved fit."
-            )
-        text = path.read_bytes() if _names_our_format(path) else _text_in_checkpoint(path)
+    def from_json(cls, text: str | bytes, path: Path) -> "StoredFit":
         try:
-            return cls.from_json(text)
+            content = json.loads(text)
+            check_format(content, FORMAT, VERSION)
+            return cls(**{name: content[name] for name in content.keys() - {"format", "version"}})
         except _DAMAGE as error:
             raise DataError(f"The fit in {path} is damaged ({error}). Save it again.") from error
 
@@ -74,26 +66,6 @@ class SavedFit:
                 f"These settings differ from those of fitted_from:\n{found}\n"
                 "Pass the fit's own. If this data has other codes or units, pass a code_map too."
             )
-
-
-def _names_our_format(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return FORMAT.encode() in file.read(64)
-
-
-def _text_in_checkpoint(path: Path) -> str:
-    from meds_lightning.trainer.checkpoints import read_state  # It imports Lightning.
-
-    state = {} if is_saved_fit(path) else read_state(path) or {}
-    if STATE_KEY not in state:
-        raise DataError(
-            f"fitted_from is {path}, which holds no fit of trajectories: it is of another "
-            "DataModule, of release 0.1.0, or was trained with fit_in_checkpoint=False. Call "
-            "save_fit on the TrajectoryDataModule of that run, and pass what it writes."
-        )
-    return state[STATE_KEY]
 
 
 def _comparable(meaning: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,11 +15,11 @@ import safetensors
 import safetensors.numpy
 
 from meds_lightning.cache import frame_bytes, read_frame
+from meds_lightning.cohort.parts import CohortPart
 from meds_lightning.errors import SettingError
 from meds_lightning.features.steps import StepGrid
 from meds_lightning.loading.arrays import Array
 from meds_lightning.settings.split_names import TRAIN
-from meds_lightning.splits.cohort import CohortPart
 from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.derived import Derived, derive
 from meds_lightning.trajectories.design import Design
@@ -34,11 +34,11 @@ _MOST_VALUES = 2**30  # In one shard: 4 GiB.
 
 def build_shard(part: CohortPart, design: Design, listed: Path | None) -> bytes:
     """`listed` is this part's share of the cohort table, if there is one."""
-    roster, audit = part.roster(), Audit()
-    rows, cut = part.read(roster)
-    audit.note(len(cut), "row(s) cut at the end of their split's period")
+    members, audit = part.members(), Audit()
+    rows, cuts = part.read(members)
+    audit.note(len(cuts.owners), "row(s) cut at the end of their split's period")
     record, stays = Record(rows), read_frame(listed) if listed else None
-    episodes, grid = design.boundaries.find(record, roster, stays, audit)
+    episodes, grid = design.boundaries.find(record, members, stays, audit)
     _check_size(episodes, design)
 
     states = _states(design, record, grid, audit)

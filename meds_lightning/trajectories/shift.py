@@ -10,7 +10,7 @@ import polars as pl
 from meds_lightning.cache import Workspace, frame_bytes
 from meds_lightning.settings.split_names import ALL
 from meds_lightning.trajectories.design import Design
-from meds_lightning.trajectories.saved_fit import USUAL, SavedFit
+from meds_lightning.trajectories.saved_fit import USUAL, StoredFit
 from meds_lightning.trajectories.shards import read_steps
 from meds_lightning.transforms import shift
 
@@ -21,15 +21,18 @@ _REMEDY = (
 
 
 def describe_shift(
-    saved: SavedFit,
+    saved: StoredFit,
     design: Design,
     shards: Sequence[Path],
     episodes: pl.DataFrame,
     others: Sequence[str],
     workspace: Workspace,
     pool: Executor,
-) -> str | None:
-    """The one warning on data that is unlike its fit, or None. `others` are further findings."""
+) -> tuple[str | None, bool]:
+    """The one warning on data that is unlike its fit, if any, and whether its units differ.
+
+    `others` are further findings for that warning.
+    """
     tasks, paths = {}, dict[str, list[Path]]()
     groups = episodes.select("shard", "split").unique().sort("shard", "split")
     for number, (shard, split) in enumerate(groups.rows()):
@@ -46,7 +49,8 @@ def describe_shift(
     sizes = count_by_split(episodes.unique("subject_id")["split"])
     table = shift.compare(usual, max(saved.n_trainers, 1), profile, sizes)
     # A column that training never had is no renamed code: columns go by the user's names.
-    return shift.describe(table.filter(pl.col("fit_share") > 0), others, _REMEDY)
+    table = table.filter(pl.col("fit_share") > 0)
+    return shift.describe(table, others, _REMEDY), shift.has_other_units(table)
 
 
 def _profile(shard: Path, design: Design, split: str | None) -> bytes:

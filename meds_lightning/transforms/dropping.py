@@ -14,7 +14,8 @@ from meds_lightning.transforms.coded import MatchingTransform
 class DropCodes(MatchingTransform):
     """Removes the rows whose code matches, as when `inspect` has found a leak.
 
-    Put it first. An earlier transform may leave a trace of the rows, such as a token for their gap.
+    Put it first. It is refused where an earlier transform leaves a trace of the rows, such as a
+    token for their gap.
 
     Args:
         codes: A regular expression, such as "^DISCHARGE//". It may match anywhere in a code.

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from meds_lightning.cache import Content
+from meds_lightning.cache import Content, array_content
+from meds_lightning.cohort.parts import CohortPart
 from meds_lightning.loading.arrays import Array, Ints, blocks
 from meds_lightning.source import CodedRows, Timeline, index_in_sorted
-from meds_lightning.splits.cohort import CohortPart
+from meds_lightning.source.cuts import Cuts
 from meds_lightning.store import EncodedShard, join_values, lay_out
+from meds_lightning.store.columns import VALUE
 from meds_lightning.transforms.base import Transform
 from meds_lightning.transforms.columns import SourceColumn
 from meds_lightning.transforms.fit import Fit
@@ -29,18 +31,29 @@ def encode_part(
     may_share: bool,
 ) -> Content:
     """The task that makes one shard of the cache. It `may_share` the times in the part's file."""
-    roster = part.roster()
-    rows, cut = part.read(roster)
+    members = part.members()
+    rows, cuts = part.read(members)
     shared = rows.timeline if may_share and len(rows) == part.n_rows else None
-    return encode(load_fit(fit_path), transforms, roster, rows, cut, shared, columns).content()
+    return encode(load_fit(fit_path), transforms, members, rows, cuts, shared, columns).content()
+
+
+def encode_source_values(
+    part: CohortPart, fit_path: Path, transforms: Sequence[Transform]
+) -> Content:
+    """The task that makes a shard's column of values again, without normalising them."""
+    fit, members = load_fit(fit_path), part.members()
+    has_values = pl.when(pl.col("scale").is_not_null())
+    unscaled = fit.table.with_columns(center=has_values.then(0.0), scale=has_values.then(1.0))
+    shard = encode(replace(fit, table=unscaled), transforms, members, *part.read(members))
+    return array_content({name: array for name, array in shard.columns.items() if name == VALUE})
 
 
 def encode(
     fit: Fit,
     transforms: Sequence[Transform],
-    roster: pl.DataFrame,
+    members: pl.DataFrame,
     rows: CodedRows,
-    cut: Ints,
+    cuts: Cuts,
     shared: Timeline | None = None,
     columns: Sequence[SourceColumn] = (),
 ) -> EncodedShard:
@@ -49,18 +62,19 @@ def encode(
     Args:
         fit: What was learned from training.
         transforms: The fit's.
-        roster: `subject_id` and `split`, by ascending id.
+        members: `subject_id` and `split`, by ascending id.
         rows: Of exactly those subjects, as `CodedRows.from_frame(frame).in_order(ids)` gives them.
-        cut: The subject of each row that its split cut off. Such a record gets no end token.
+        cuts: Where their periods end. A record that was cut gets no end token.
         shared: A timeline whose columns of time are stored already, and so are left out.
         columns: Other columns of the rows to store.
     """
     pipeline, tally = fit.pipeline(transforms), Tally()
-    rows = _transform(pipeline, roster, rows, tally, {column.name for column in columns})
+    rows = _transform(pipeline, members, rows, cuts, tally, {column.name for column in columns})
     if fit.drops_unknown:
         is_unknown = pl.Series(index_in_sorted(rows.codes, fit.table["code"]) < 0)
         rows = pipeline.drop_unknown(rows, is_unknown, tally)
-    rows = pipeline.finish(rows, cut, tally)
+    at_midnight = rows.timeline.is_at_midnight()
+    rows, cut = pipeline.finish(rows, cuts, tally), cuts.owners
 
     entry = index_in_sorted(rows.codes, fit.table["code"])
     # As `Vocabulary` numbers them: after padding, and with the unknown code last.
@@ -81,6 +95,7 @@ def encode(
     )
     facts = {
         "is_closed": pipeline.marks_ends & ~np.isin(timeline.subject_id, cut),
+        "at_midnight": at_midnight,
         "n_unknown": stored + np.bincount(owners, minlength=len(stored)),
     }
     times = {} if timeline is shared else timeline.time_columns()
@@ -93,14 +108,19 @@ def encode(
 
 
 def _transform(
-    pipeline: Pipeline, roster: pl.DataFrame, rows: CodedRows, tally: Tally, kept: set[str]
+    pipeline: Pipeline,
+    members: pl.DataFrame,
+    rows: CodedRows,
+    cuts: Cuts,
+    tally: Tally,
+    kept: set[str],
 ) -> CodedRows:
     """A user's own transform gets one split at a time, so it can carry nothing to another."""
-    splits = roster["split"].unique(maintain_order=True)
+    splits = members["split"].unique(maintain_order=True)
     if not pipeline.gets_frames or len(splits) == 1:
-        return pipeline.apply(rows, tally)
-    apart = (rows.of_subjects(roster["split"].eq_missing(name).to_numpy()) for name in splits)
-    return CodedRows.merge([_with_only(kept, pipeline.apply(own, tally)) for own in apart])
+        return pipeline.apply(rows, cuts, tally)
+    apart = (rows.of_subjects(members["split"].eq_missing(name).to_numpy()) for name in splits)
+    return CodedRows.merge([_with_only(kept, pipeline.apply(own, cuts, tally)) for own in apart])
 
 
 def _with_only(names: set[str], rows: CodedRows) -> CodedRows:

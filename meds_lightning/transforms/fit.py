@@ -3,13 +3,11 @@
 The saved form is a zip archive of JSON and parquet. Loading it runs no code and imports no class.
 """
 
-import base64
 import io
 import json
 import zipfile
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -17,17 +15,20 @@ from typing import Any, Literal
 import polars as pl
 
 from meds_lightning.cache import Fingerprint
-from meds_lightning.errors import DataError, MismatchError, MissingPathError, SettingError
-from meds_lightning.loading.identity import Signature, check_format
+from meds_lightning.cache.archives import read_archive, write_archive
+from meds_lightning.errors import DataError, MismatchError, SettingError
+from meds_lightning.loading.identity import Signature
+from meds_lightning.loading.stamp import FIT_HEADER
 from meds_lightning.settings.recipes import DECLARED, identify, revive
 from meds_lightning.settings.split_names import TRAIN
+from meds_lightning.settings.versions import check_format
 from meds_lightning.transforms.base import Transform
 from meds_lightning.transforms.columns import FittedColumn, SourceColumn
 from meds_lightning.transforms.pipeline import FittedTransform, Pipeline
 from meds_lightning.transforms.signature import sign
 
 FORMAT, VERSION = "meds_lightning.fit", 1
-_HEADER, _TRAINERS = "fit.json", "trainers_v1"
+_TRAINERS = "trainers_v1"
 _DAMAGE = zipfile.BadZipFile, KeyError, json.JSONDecodeError, pl.exceptions.PolarsError
 
 Normalization = Literal["zscore", "robust", "none"]
@@ -121,26 +122,20 @@ class Fit:
         header = {"format": FORMAT, "version": VERSION, **self.settings, "origin": self.origin}
         frames = {f"summary_{n}": frame for n, frame in enumerate(self.summaries)}
         frames |= {f"column_{n}": frame for n, frame in enumerate(self.known)}
-        buffer = io.BytesIO()
-        with zipfile.ZipFile(buffer, "w") as archive:  # A ZipInfo of our own carries no date.
-            archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1))
-            for name, frame in {
-                "vocabulary": self.table,
-                _TRAINERS: self.trainers,
-                **frames,
-            }.items():
-                if frame is not None:
-                    content = io.BytesIO()
-                    frame.rechunk().write_parquet(content, row_group_size=len(frame) + 1)
-                    archive.writestr(zipfile.ZipInfo(f"{name}.parquet"), content.getvalue())
-        return buffer.getvalue()
+        frames = {"vocabulary": self.table, _TRAINERS: self.trainers, **frames}
+        files = {FIT_HEADER: json.dumps(header, indent=1).encode()}
+        for name, frame in frames.items():
+            if frame is not None:
+                content = io.BytesIO()
+                frame.rechunk().write_parquet(content, row_group_size=len(frame) + 1)
+                files[f"{name}.parquet"] = content.getvalue()
+        return write_archive(files)
 
     @classmethod
     def from_bytes(cls, content: bytes, path: Path) -> "Fit":
         try:
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                files = {name: archive.read(name) for name in archive.namelist()}
-            header = json.loads(files.pop(_HEADER))
+            files = read_archive(content)
+            header = json.loads(files.pop(FIT_HEADER))
             check_format(header, FORMAT, VERSION)
             frames = {
                 Path(name).stem: pl.read_parquet(data).rechunk() for name, data in files.items()
@@ -155,45 +150,3 @@ class Fit:
             return cls(settings, header["origin"], summaries, table, trainers, known)
         except _DAMAGE as error:
             raise DataError(f"The fit in {path} is damaged ({error}). Save it again.") from error
-
-
-def is_saved_fit(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return _HEADER in archive.namelist()
-    return False
-
-
-@dataclass(frozen=True)
-class SavedFit:
-    """What `fitted_from` gives: a saved fit and, from a checkpoint, its tasks' classes."""
-
-    path: Path
-    content: bytes
-    labels: dict[str, Any] = field(default_factory=dict)
-    """From a checkpoint, its `classes` and its `task_info`."""
-
-    @cached_property
-    def fit(self) -> Fit:
-        return Fit.from_bytes(self.content, self.path)
-
-    @classmethod
-    def read(cls, path: Path) -> "SavedFit":
-        if not path.exists():
-            raise MissingPathError(
-                f"fitted_from is {path}, which does not exist. Pass a checkpoint or a saved fit."
-            )
-        if is_saved_fit(path):
-            return cls(path, path.read_bytes())
-        # Only here, since it imports torch, which the workers of a preparation do without.
-        from meds_lightning.trainer.checkpoints import read_state
-
-        state = read_state(path) or {}
-        if "saved_fit" not in state:
-            raise DataError(
-                f"fitted_from is {path}, which holds no fit: it was trained without "
-                "MEDSDataModule, or with fit_in_checkpoint=False. Pass what save_fit wrote."
-            )
-        labels = {"classes": state["classes"], "task_info": state.get("task_info", {})}
-        return cls(path, base64.b64decode(state["saved_fit"]), labels)

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.cache import Workspace, frame_bytes, map_frame
+from meds_lightning.cohort.parts import CohortPart
 from meds_lightning.errors import DataError, SettingError
 from meds_lightning.source import CodedRows
-from meds_lightning.splits.cohort import CohortPart
 from meds_lightning.transforms.base import Transform
 from meds_lightning.transforms.coded import learns, runs_coded
 from meds_lightning.transforms.columns import (
@@ -73,11 +73,11 @@ def _summarize(part: CohortPart, so_far: _SoFar, summarize: _Summarize, finished
 
     The result is empty if no row is left to summarize.
     """
-    rows, cut = part.read(part.roster(training_only=True))
+    rows, cuts = part.read(part.members(training_only=True))
     pipeline = so_far.load()
-    rows = pipeline.apply(rows, None)
+    rows = pipeline.apply(rows, cuts, None)
     if finished:
-        rows = pipeline.finish(rows, cut, None)
+        rows = pipeline.finish(rows, cuts, None)
     return frame_bytes(summarize(rows), compressed=False) if len(rows) else b""
 
 

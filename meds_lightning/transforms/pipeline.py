@@ -3,20 +3,24 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 import polars as pl
 
 from meds_lightning.errors import SettingError
 from meds_lightning.loading.arrays import Ints
-from meds_lightning.source import ROW_SCHEMA, CodedRows
+from meds_lightning.source import ROW_SCHEMA, CodedRows, life
+from meds_lightning.source.cuts import Cuts
 from meds_lightning.source.rows import finite_values
 from meds_lightning.transforms.base import Transform
 from meds_lightning.transforms.coded import runs_coded
 from meds_lightning.transforms.codes import FilterRareCodes
 from meds_lightning.transforms.columns import SourceColumn
+from meds_lightning.transforms.dropping import DropCodes
 from meds_lightning.transforms.time_tokens import END, TimelineTokens
 
+TRACES = "rows left as traces of what a later DropCodes removes"
 _PLACE = ["subject_id", "time"]
 _TEXT = pl.String, pl.Categorical, pl.Enum, pl.Null
 _CASTABLE: dict[str, Callable[[pl.DataType], bool]] = {
@@ -162,13 +166,41 @@ class Pipeline:
             declared.append(step.tokens())
         return declared
 
-    def apply(self, rows: CodedRows, tally: Tally | None) -> CodedRows:
+    def apply(self, rows: CodedRows, cuts: Cuts, tally: Tally | None) -> CodedRows:
         """All the steps but the timeline's. If any `gets_frames`, `rows` must be of one split."""
-        for step in self.steps:
-            if not isinstance(step.transform, TimelineTokens):
-                rows = step.apply(rows, tally)
-                rows = self.drop_unknown(rows, rows.codes.is_null(), tally)
+        steps = [step for step in self.steps if not isinstance(step.transform, TimelineTokens)]
+        for is_ours, run in groupby(enumerate(steps), lambda pair: runs_coded(pair[1].transform)):
+            numbered = list(run)
+            if is_ours and tally:
+                tally.counts[TRACES] += self._count_traces(steps[numbered[0][0] :], rows)
+            for _, step in numbered:
+                rows = self._apply_step(step, rows, tally)
+                if not is_ours:  # It may have added or moved rows past the end of the period.
+                    rows = cuts.apply(rows)
         return rows
+
+    def _apply_step(self, step: FittedTransform, rows: CodedRows, tally: Tally | None) -> CodedRows:
+        rows = step.apply(rows, tally)
+        return self.drop_unknown(rows, rows.codes.is_null(), tally)
+
+    def _count_traces(self, steps: Sequence[FittedTransform], rows: CodedRows) -> int:
+        """How many more rows our own steps leave than if each `DropCodes` among them came first."""
+        ours = [step for step in steps if runs_coded(step.transform)]
+        is_drop = [isinstance(step.transform, DropCodes) for step in ours]
+        if is_drop == sorted(is_drop, reverse=True):
+            return 0
+
+        # A birth may well go once it has given the ages.
+        is_kept = rows.have(rows.codes.str.contains(life.BIRTH))
+        is_dropped = np.zeros(len(rows), bool)
+        for step in ours:
+            if isinstance(step.transform, DropCodes):
+                is_dropped |= rows.have(rows.codes.str.contains(step.transform.codes))
+        as_listed, dropped_first = rows, rows.filter(is_kept | ~is_dropped)
+        for step in ours:
+            as_listed = self._apply_step(step, as_listed, None)
+            dropped_first = self._apply_step(step, dropped_first, None)
+        return max(len(as_listed) - len(dropped_first), 0)
 
     def drop_unknown(
         self, rows: CodedRows, is_unknown: pl.Series, tally: Tally | None
@@ -181,8 +213,9 @@ class Pipeline:
             tally.dropped.append(rows.timeline.for_rows(rows.timeline.subject_id)[dropped])
         return rows.filter(~dropped)
 
-    def finish(self, rows: CodedRows, cut: Ints, tally: Tally | None) -> CodedRows:
-        """The timeline's tokens, if asked for. The subjects in `cut` get no end."""
+    def finish(self, rows: CodedRows, cuts: Cuts, tally: Tally | None) -> CodedRows:
+        """The timeline's tokens, if asked for. A record that was cut gets no end."""
+        cut = cuts.owners
         for step in self.steps:
             if isinstance(step.transform, TimelineTokens):
                 before, rows = len(rows), step.apply(rows, None)

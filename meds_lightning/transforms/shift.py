@@ -116,6 +116,11 @@ def _fault_of_values() -> pl.Expr:
     )
 
 
+def has_other_units(table: pl.DataFrame) -> bool:
+    """Whether a code's values, over all subjects, cannot be in the fit's unit."""
+    return bool(table.filter(split=ALL)["reason"].is_in([_FAR, _SMALL]).any())
+
+
 def _flagged(table: pl.DataFrame) -> pl.DataFrame:
     """Each flagged code once: for all subjects if it is flagged there, or else for one split."""
     rows = table.filter("flagged").sort(pl.col("split") != ALL, maintain_order=True)

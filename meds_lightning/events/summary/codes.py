@@ -1,7 +1,7 @@
 """The commonest codes, their values, and the codes that differ most between splits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 
 from meds_lightning.events.reader import SampleReader
 from meds_lightning.events.summary.disclosure import Disclosure, n_subjects
-from meds_lightning.events.summary.inputs import SummaryInputs, in_source_units, table
+from meds_lightning.events.summary.inputs import SummaryInputs, as_typed, table
 from meds_lightning.events.summary.labels import QUANTILES
 from meds_lightning.events.summary.views import views
 from meds_lightning.events.user_fields.column import ColumnFiller
@@ -113,7 +113,10 @@ def _values(
     rate = np.zeros(len(counts.values))
     rate[codes] = _MAX_VALUES / counts.values[codes]
     drawn = []
-    for number, view in enumerate(views(reader) if len(codes) else ()):
+    if not len(codes):
+        return
+    unscaled = replace(reader, store=inputs.prepared.events.store_in_source_units)
+    for number, view in enumerate(views(unscaled)):
         rows = np.flatnonzero((rate[view.code] > 0) & ~np.isnan(view.value))
         rows = rows[noise(rows, "values", number) / 2.0**64 <= rate[view.code[rows]]]
         drawn.append((view.code[rows], view.value[rows], view.record[rows]))
@@ -121,7 +124,7 @@ def _values(
         code, value, owner = map(np.concatenate, zip(*drawn, strict=True))
         for each in codes.tolist():
             own = code == each
-            yield each, in_source_units(inputs.vocabulary, code[own], value[own]), owner[own]
+            yield each, as_typed(value[own]), owner[own]
 
 
 def _bins(disclosure: Disclosure, value: Array, owner: Array) -> Iterator[tuple[float, ...]]:

@@ -14,9 +14,9 @@ from meds_lightning.events.summary.lengths import Lengths
 from meds_lightning.labels import checks
 from meds_lightning.labels.kinds import info_of
 from meds_lightning.labels.targets import IGNORE_INDEX, SurvivalTarget, Target
+from meds_lightning.loading.guard import describe_leak
 from meds_lightning.settings.split_names import ALL, TRAIN
 from meds_lightning.source import NO_TIME, times_of
-from meds_lightning.splits.trainers import describe_leak
 
 GRAVE = ("leak", "history_leak", "duplicates", "trainers", "fit_reused", "after_death")
 """The kinds that can make a result look better than it is."""
@@ -95,11 +95,12 @@ def _history_leaks(leaks: pl.DataFrame) -> Iterator[_Finding]:
 def _trainers(inputs: SummaryInputs) -> Iterator[tuple[str, str]]:
     """The split and the message, for each split that may be evaluated on."""
     front_end, options = inputs.front_end, inputs.front_end.options
+    trainers, _ = front_end.guard.find_trainers([])
     chosen = {options.test_split.strip().lower(), options.predict_split.strip().lower()}
     for split in dict.fromkeys([*inputs.datasets, ALL]):
         if split in chosen or split not in (TRAIN, ALL):
             dataset = front_end.dataset(split, training=False)
-            if n := len(front_end.trainers_in(dataset, split)):
+            if n := len(np.intersect1d(dataset.subject_ids(), trainers)):
                 count = inputs.disclosure.part(n, n_subjects(dataset.reader.samples.record))
                 yield split, describe_leak(split, _some(count, "subject"))
 
@@ -131,7 +132,7 @@ def _task(inputs: SummaryInputs) -> Iterator[_Finding]:
 
 def _reach(inputs: SummaryInputs, split: str) -> Iterator[_Finding]:
     reader = inputs.served[split].reader
-    if inputs.front_end.selection.max_history is None:
+    if inputs.front_end.serving.selection.max_history is None:
         return
     owner, is_halved = reach.halved(reader)
     if is_halved.mean() > 0.5:

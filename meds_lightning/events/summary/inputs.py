@@ -83,10 +83,6 @@ def table(rows: Iterable[tuple[Any, ...]], /, **schema: Any) -> pl.DataFrame:
     return pl.DataFrame(list(rows), schema, orient="row")
 
 
-def in_source_units(vocabulary: Vocabulary, code: Array, value: Array) -> Array:
-    """Denormalised values for display, to six digits. `features.units` keeps all real digits."""
-    center = vocabulary.denormalize(code, np.zeros(len(code)))
-    source = vocabulary.denormalize(code, value.astype(np.float64))
-    size = np.maximum(np.maximum(abs(source), abs(center)), 1e-30)
-    per_unit = 10 ** (6 - np.ceil(np.log10(size)))
-    return np.round(source * per_unit) / per_unit + 0.0  # Adding 0 turns -0 into 0.
+def as_typed(values: Array) -> Array:
+    """Float32s as the float64s of their shortest decimals, so that 0.1 is shown as 0.1."""
+    return pl.Series(values, dtype=pl.Float32).cast(pl.String).cast(pl.Float64).to_numpy()

@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.cache import Workspace, array_content
+from meds_lightning.cohort.source import MAX_SHARDS
 from meds_lightning.errors import CacheError, SettingWarning
 from meds_lightning.events.index import Index
 from meds_lightning.events.user_fields.clocks import Clock, ReadSource
 from meds_lightning.features.moments import Times
 from meds_lightning.loading.arrays import Array
 from meds_lightning.source import NO_TIME
-from meds_lightning.splits.cohort import MAX_SHARDS
 from meds_lightning.store import Store, shard_name
 from meds_lightning.store.columns import EVENT_SIZE, EVENT_TIME
 

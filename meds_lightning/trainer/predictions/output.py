@@ -1,15 +1,15 @@
 """The file of predictions: where it may go, and how it appears whole or not at all."""
 
 import os
-import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from meds_lightning.cache import Access, atomic_file, check_replaceable
 from meds_lightning.errors import SettingError
 from meds_lightning.settings import arguments
 
@@ -19,11 +19,7 @@ FORMAT, VERSION = b"meds_lightning.predictions", b"1"
 def check_target(path: Path, settings: Mapping[str, Any]) -> None:
     """Refuse to add to the inputs that a DataModule's settings name, or to replace a file."""
     check_apart("output_path", path, settings)
-    if path.exists() and (path.is_dir() or path.stat().st_size) and not _is_ours(path):
-        raise SettingError(
-            f"output_path={str(path)!r} exists, and MEDSPredictionWriter replaces only what it "
-            "wrote itself. Choose another path, or move what is there."
-        )
+    check_replaceable("output_path", path, "a file that MEDSPredictionWriter wrote", _is_ours)
 
 
 def check_apart(argument: str, path: Path, settings: Mapping[str, Any]) -> None:
@@ -59,6 +55,7 @@ def _is_ours(path: Path) -> bool:
 def write_tables(
     path: Path,
     tables: Iterator[pa.Table],
+    access: Access,
     versioned: tuple[bytes, bytes] = (FORMAT, VERSION),
     scratch: Path | None = None,
 ) -> None:
@@ -68,15 +65,8 @@ def write_tables(
     """
     if (first := next(tables, None)) is None:
         return
-    temporary = (scratch or path.parent) / f".{uuid.uuid4().hex}.tmp"
-    with ExitStack() as stack:
-        stack.callback(temporary.unlink, missing_ok=True)
-        file = stack.enter_context(temporary.open("wb"))
-        with pq.ParquetWriter(file, first.schema.with_metadata(dict([versioned]))) as writer:
-            writer.write_table(first)
-            for table in tables:
-                writer.write_table(table)
-        file.flush()
-        os.fsync(file.fileno())
-        file.close()  # Windows cannot rename an open file.
-        temporary.replace(path)
+    schema = first.schema.with_metadata(dict([versioned]))
+    with atomic_file(path, access, scratch) as file, pq.ParquetWriter(file, schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)

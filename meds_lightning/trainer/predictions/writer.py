@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytorch_lightning
 from lightning.pytorch import Trainer
 
+from meds_lightning.cache import Access
 from meds_lightning.errors import SettingError, SettingWarning
 from meds_lightning.loading.plan import Ranks
 from meds_lightning.loading.ranks import agree, collect, exchange
@@ -60,7 +61,8 @@ class _Job:
                 raise inconsistent(kinds[0], other)
         size = _GROUP_BYTES * sum(n_samples) // max(sum(n_bytes), 1)
         size = min(max(size, 1), _GROUP_SAMPLES)
-        write_tables(self._path, self._merge(ranks, list(kinds[0]), size))
+        access = Access.of(self._dataset.watched.guard.source_paths, self._path.parent)
+        write_tables(self._path, self._merge(ranks, list(kinds[0]), size), access)
         if sum(n_samples) < self._dataset.n_outputs and ranks.rank == 0:
             warnings.warn(
                 f"{self._path} holds only {sum(n_samples):,} of {self._dataset.n_outputs:,} "

@@ -1,0 +1,1 @@
+"""A MEDS source with its `code_map` and its split, opened in one call."""

@@ -1,0 +1,1 @@
+"""What is learnt: fitting, encoding, the vocabulary, its saved form, its comparison with data."""

@@ -1,0 +1,218 @@
+"""The guard: it compares a model's stamp with the data, and refuses a result that would be wrong.
+
+A front end only says what its fit, its inputs and its subjects are. What is known to be wrong is
+refused, and what cannot be known gets a warning. Nothing here calls polars.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from meds_lightning.errors import (
+    LeakageWarning,
+    MEDSWarning,
+    MismatchError,
+    SettingWarning,
+    ShiftWarning,
+)
+from meds_lightning.loading.arrays import Ints
+from meds_lightning.loading.identity import differences
+from meds_lightning.loading.stamp import FitFile, Stamp
+from meds_lightning.loading.subjects import Subjects
+from meds_lightning.settings.split_names import TRAIN
+
+Accept = Literal["fit", "leakage", "shift"]
+Use = Literal["score", "predict", "fit"]
+"""What a model is run for. `validate`, `test` and a risk from `Futures` are scores."""
+
+
+class Objection(NamedTuple):
+    text: str
+    category: type[MEDSWarning]
+    refuses: bool = False
+    waiver: Accept | None = None
+    """What `accept` needs in order to make a warning of the refusal."""
+
+
+@dataclass(frozen=True)
+class Guard:
+    """All that the guard knows of some prepared data."""
+
+    stamp: Stamp
+    """The data's fit and inputs, and who trained that fit."""
+    subjects: Subjects
+    is_fit_borrowed: bool
+    stand_in: Stamp | None
+    """That of `fitted_from`, if it is a checkpoint."""
+    given: frozenset[str]
+    """The input settings that the user gave."""
+    comparable: Callable[[Mapping[str, Any]], dict[str, Any]]
+    """Picks the input settings that apply to this data, each in one spelling."""
+    flaws: tuple[Objection, ...]
+    """What is wrong with the data for any model of this fit, such as other units."""
+    accept: frozenset[str]
+    fit_remedy: Callable[[Stamp], str]
+    """What to tell a user whose model has this stamp, with another fit."""
+    source_paths: Sequence[Path]
+    """What is written of this data must be no more readable than these files."""
+
+    def judge_model(
+        self, stamps: Sequence[Stamp], use: Use, resumes: bool = False
+    ) -> Iterator[Objection]:
+        """What stands against running a model with these stamps on this data."""
+        for stamp in stamps if use == "fit" else self._or_stand_in(stamps):
+            yield from self.judge_fit(stamp)
+            if stamp.fit.matches(self.stamp.fit):
+                yield from self.judge_inputs(stamp, warns=use != "fit" or resumes)
+            if use == "score" and stamp is not self.stand_in:
+                yield from self._judge_classes(stamp)
+        for flaw in self.flaws:
+            spoils_predictions = flaw.waiver != "leakage"
+            refuses = use == "score" or (use == "predict" and spoils_predictions)
+            yield flaw._replace(refuses=refuses)
+
+    def judge_missing_stamp(self, stamps: Sequence[Stamp], use: Use) -> Iterator[Objection]:
+        if use != "fit" and not stamps and not self.is_fit_borrowed:
+            text = (
+                "Nothing tells what this model was trained on, so nothing checks its fit, its "
+                "input settings or who trained it. Pass its checkpoint as ckpt_path, or load it "
+                "with load_from_checkpoint."
+            )
+            yield Objection(text, SettingWarning)
+
+    def judge_fit(self, stamp: Stamp) -> Iterator[Objection]:
+        if not stamp.knows(self.stamp.fit):
+            text = (
+                "The model was trained with another fit of the preprocessing, so it would misread "
+                f"its input (fit: {stamp.fit} in training, {self.stamp.fit} now). "
+                f"{self.fit_remedy(stamp)}"
+            )
+            yield Objection(text, ShiftWarning, refuses=True, waiver="fit")
+
+    def judge_inputs(self, stamp: Stamp, warns: bool) -> Iterator[Objection]:
+        then, now = self.comparable(stamp.inputs), self.comparable(self.stamp.inputs)
+        changed = {name for name in then.keys() & now.keys() if then[name] != now[name]}
+        if by_default := changed - self.given:
+            text = (
+                f"{self._show_inputs(stamp, by_default)}\nThese were left to their defaults. Give "
+                "the values of training or, if you mean to test others, give those."
+            )
+            yield Objection(text, SettingWarning, refuses=True)
+        elif changed and warns:
+            text = (
+                f"{self._show_inputs(stamp, changed)}\n"
+                "Unless you mean to test that, use the values of training."
+            )
+            yield Objection(text, SettingWarning)
+
+    def judge_subjects(
+        self, stamps: Sequence[Stamp], use: Use, split: str, evaluated: Ints
+    ) -> Iterator[Objection]:
+        """What stands against evaluating a model with these stamps on these subjects."""
+        trainers, is_complete = self.find_trainers(stamps)
+        if n_seen := len(np.intersect1d(evaluated, trainers)):
+            text = describe_leak(split, f"{n_seen:,} subject(s)")
+            refuses = use == "score" and split != TRAIN
+            yield Objection(text, LeakageWarning, refuses, waiver="leakage")
+        elif not is_complete:
+            lost = [stamp.lost_file for stamp in stamps if stamp.lost_file]
+            remedy = f"Restore {lost[0]}" if lost else "Make sure of that yourself"
+            text = (
+                f"It cannot be told whether subjects of {split!r} trained the model or its fit: "
+                f"there is no list of who did, and this is not the source that they came from, or "
+                f"their split cannot be made again. A score on them would be too good. {remedy}."
+            )
+            yield Objection(text, LeakageWarning)
+
+    def find_trainers(self, stamps: Sequence[Stamp]) -> tuple[Ints, bool]:
+        """The ids of those here who trained the model or the fit, and whether that is all."""
+        stamps = self._or_stand_in(stamps)
+        known = self.stamp.also_trained_by(*stamps, *filter(None, [self.stand_in]))
+        trainings = [training for stamp in stamps for training in stamp.trainings]
+        # A fit that was made here, and only equals the model's own, has taught it nothing.
+        is_models_own = bool(stamps) and all(stamp.knows(self.stamp.fit) for stamp in stamps)
+        if self.is_fit_borrowed or not is_models_own:
+            trainings += self.stamp.trainings
+
+        trainers, is_complete = self.subjects.ids[:0], True
+        for training in trainings:
+            found = self.subjects.find(training, known.private.rosters)
+            if found is None:
+                is_complete = False
+            else:
+                trainers = np.union1d(trainers, found)
+        return trainers, is_complete
+
+    def stamp_after_training(self, before: Sequence[Stamp], trainers: Ints) -> Stamp:
+        """The stamp of a model that had these stamps, once these subjects have trained it."""
+        training, roster = self.subjects.describe(trainers)
+        made_fit_here = bool(self.stamp.trainings) and not self.is_fit_borrowed
+        stamp = self.stamp
+        if not (made_fit_here and training.split):  # Otherwise the fit's own list covers them.
+            private = FitFile(stamp.private.fit, {str(training.roster): roster})
+            stamp = replace(stamp, trainings=(training,), private=private)
+        return stamp.also_trained_by(*before, *filter(None, [self.stand_in]), self.stamp)
+
+    def enforce(self, objections: Iterable[Objection], said: set[str] | None = None) -> None:
+        """Raise the first refusal that is not accepted. Warn of the rest, unless already `said`."""
+        objections = list(objections)
+        self.refuse(objections)
+        said = set() if said is None else said
+        for objection in objections:
+            if objection.text not in said:
+                said.add(objection.text)
+                warning = objection.category(objection.text)
+                warnings.warn(warning, stacklevel=2)
+
+    def refuse(self, objections: Iterable[Objection]) -> None:
+        """As `enforce`, with no warnings."""
+        for text, _, refuses, waiver in objections:
+            if refuses and waiver not in self.accept:
+                way_out = f" To go on regardless, pass accept=[{waiver!r}]." if waiver else ""
+                raise MismatchError(text + way_out)
+
+    def _or_stand_in(self, stamps: Sequence[Stamp]) -> Sequence[Stamp]:
+        return [self.stand_in] if self.stand_in and not stamps else stamps
+
+    def _judge_classes(self, stamp: Stamp) -> Iterator[Objection]:
+        then, now = _classes(stamp), _classes(self.stamp)
+        for task in then.keys() & now.keys():
+            if then[task] != now[task]:
+                text = (
+                    f"The model was trained on other classes{task} than this loader serves, so "
+                    "their indices would be misread. Give the Trainer the DataModule and not its "
+                    "loader, or call its load_state_dict with the checkpoint's state first."
+                )
+                yield Objection(text, ShiftWarning, refuses=True)
+
+    def _show_inputs(self, stamp: Stamp, names: set[str]) -> str:
+        then = {name: stamp.inputs[name] for name in sorted(names)}
+        now = {name: self.stamp.inputs[name] for name in sorted(names)}
+        lines = differences(then, now, "in training", "now")
+        return f"The model would see its samples otherwise than it did in training:\n{lines}"
+
+
+class Watched(NamedTuple):
+    """A dataset's tie to its guard."""
+
+    guard: Guard
+    split: str
+
+
+def describe_leak(split: str, subjects: str) -> str:
+    return (
+        f"{split!r} has {subjects} that trained the fit or the model. A score on them is too "
+        "good. Evaluate on subjects that were held out, or on other data."
+    )
+
+
+def _classes(stamp: Stamp) -> dict[str, list[str]]:
+    """The classes of each task that has some, by the words that name it in a message."""
+    tasks = stamp.facts.get("task_info", {})
+    classes = {f" of {name!r}": info["classes"] for name, info in tasks.items()}
+    classes[""] = stamp.facts.get("classes")
+    return {task: names for task, names in classes.items() if names}
