@@ -35,3 +35,8 @@ def assert_resumes_exactly(make_loader, epoch=1, step=2):
     resumed = make_loader()
     resumed.load_state_dict(original.state_dict())
     assert_same_batches([*batches, *original], [*resumed, *resumed])
+
+
+def as_version_1(state):
+    """The least that the first release kept of a DataModule."""
+    return {"format": state["format"], "version": 1, "fit": state["fit"]}

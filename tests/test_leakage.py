@@ -147,8 +147,8 @@ def test_other_subjects_and_their_futures_change_nothing(tmp_path, split, fit):
 
 @pytest.mark.parametrize(("split", "fit"), list(zip(cycle(SPLITS), FITS)))
 def test_a_fit_on_all_subjects_fails_those_checks(tmp_path, monkeypatch, split, fit):
-    roster = CohortPart.roster
-    monkeypatch.setattr(CohortPart, "roster", lambda member, training_only=False: roster(member))
+    members = CohortPart.members
+    monkeypatch.setattr(CohortPart, "members", lambda part, training_only=False: members(part))
     experiment = Experiment(tmp_path, 0, split=SPLITS[split], **FITS[fit])
     with pytest.raises(AssertionError, match="DataFrames are different"):
         experiment.check_other_subjects()
@@ -158,7 +158,8 @@ def test_a_fit_on_all_subjects_fails_those_checks(tmp_path, monkeypatch, split, 
 
 @pytest.mark.parametrize("split", ["predefined", "temporal"])
 def test_a_code_map_lets_neither_in(tmp_path, split):
-    (path := tmp_path / "map.csv").write_text("code,to,factor\nC1,C2,3\nC4,,\nA//C1,C1,2\n")
+    dropped = "C4,,\n" * (split != "temporal")  # It would move first events, and so the split.
+    (path := tmp_path / "map.csv").write_text(f"code,to,factor\nC1,C2,3\n{dropped}A//C1,C1,2\n")
     experiment = Experiment(tmp_path, 0, split=SPLITS[split], transforms=EVERYTHING, code_map=path)
     experiment.check_other_subjects()
     experiment.check_the_future("spoiled")

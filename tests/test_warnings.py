@@ -24,8 +24,8 @@ def other_codes(root):
 
 
 def two_label_files(root):
-    write(labels((71, 0, True)), root / "labels" / "death.parquet")
-    write(labels((71, 9, True)), root / "labels" / "stay.parquet")
+    write(labels((71, 0, True)), root / "labels" / "los_3.parquet")
+    write(labels((71, 0, True)), root / "labels" / "los_7.parquet")
     return TWO.write(root).data(labelled=True)
 
 

@@ -12,8 +12,8 @@ from meds_lightning.cache.files import (
     frame_bytes,
     map_frame,
     mappable_bytes,
+    opens_with,
     read_frame,
-    starts_with,
     write_atomically,
 )
 from meds_lightning.cache.fingerprints import Fingerprint

@@ -13,7 +13,7 @@ from copy import copy
 from pathlib import Path
 
 from meds_lightning.cache import entries, locks
-from meds_lightning.cache.access import EVERYONE, Access
+from meds_lightning.cache.access import EVERYONE, OWNER, Access
 from meds_lightning.cache.entries import INTENT, MANIFEST, Entry, Json, hash_of
 from meds_lightning.cache.fingerprints import Fingerprint, Memo
 from meds_lightning.cache.inventory import StoredEntry, erase
@@ -24,7 +24,7 @@ from meds_lightning.errors import CacheError, DataError, DataWarning, SettingErr
 class Cache:
     """A folder of entries, which any number of processes may share."""
 
-    def __init__(self, root: Path, access: Access) -> None:
+    def __init__(self, root: Path, access: Access = OWNER) -> None:
         self.root, self.access = root, access
         self._memo = Memo(root, access)
 

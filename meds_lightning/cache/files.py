@@ -11,7 +11,7 @@ from typing import BinaryIO, cast
 import polars as pl
 import pyarrow as pa
 
-from meds_lightning.cache.access import Access
+from meds_lightning.cache.access import OWNER, Access
 from meds_lightning.errors import SettingError
 
 Content = bytes | list[bytes | memoryview]
@@ -40,7 +40,7 @@ def atomic_file(path: Path, access: Access, scratch: Path | None = None) -> Iter
 
 
 def write_atomically(
-    path: Path, content: Content, access: Access, scratch: Path | None = None
+    path: Path, content: Content, access: Access = OWNER, scratch: Path | None = None
 ) -> None:
     with atomic_file(path, access, scratch) as file:
         file.writelines(pieces_of(content))
@@ -58,12 +58,12 @@ def check_replaceable(argument: str, path: Path, what: str, is_one: Callable[[Pa
     )
 
 
-def starts_with(opening: bytes, path: Path) -> bool:
-    """Whether `path` is a file with these first bytes."""
+def opens_with(mark: str, path: Path) -> bool:
+    """Whether `path` is a text file of ours, which has this mark among its first bytes."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(opening)) == opening
+        return mark.encode() in file.read(64)
 
 
 def frame_bytes(frame: pl.DataFrame, compressed: bool = True) -> bytes:

@@ -179,7 +179,7 @@ def _with_saved(saved: SavedFit, settings: Mapping[str, Any]) -> dict[str, Any]:
     trained = saved.stamp.inputs if saved.stamp else {}
     not_given = {name for name, value in input_settings(settings).items() if value is None}
     merged = {**trained, **{name: settings[name] for name in settings.keys() - not_given}}
-    if saved.stamp and "max_seq_len" not in merged:
+    if saved.stamp and "padding_side" not in trained and not settings.get("max_seq_len"):
         raise SettingError(
             f"{saved.path} does not say which window and layout its model was trained with. Pass "
             "max_seq_len, and any other setting of the window or the layout that it had."

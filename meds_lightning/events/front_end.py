@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from meds_lightning.cohort.source import Source
-from meds_lightning.errors import LeakageWarning, SettingError
+from meds_lightning.errors import SettingError
 from meds_lightning.events.draws import Draws, check_windows
 from meds_lightning.events.fields import PaddingSide, StaticMode
 from meds_lightning.events.labelling import LabelFiles, LabelSource
@@ -190,18 +190,6 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
             dataset.reader.store.expect_batches()  # This opens every shard, unlike `report`.
             self._checked.add(use)
         return dataset
-
-    def warn_of_any_trainers(self) -> None:
-        events = self.prepared.events
-        if events.reuses_fit_across_splits:
-            warnings.warn(
-                "fitted_from was fitted on these same subjects under another split, so the fit, "
-                "and any model trained with it, may have seen today's evaluation subjects. To rule "
-                f"that out, use its split: {events.fit.origin['split']}.",
-                LeakageWarning,
-                stacklevel=2,
-            )
-        super().warn_of_any_trainers()
 
     def facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"classes": lone_classes(self.info)}

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from meds_lightning.cache import ArrayFile, Entry, Workspace, read_frame
@@ -38,8 +39,7 @@ from meds_lightning.loading.guard import Objection
 from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.stamp import Stamp
 from meds_lightning.loading.subjects import Subjects, Training, as_records
-from meds_lightning.settings.recipes import plain
-from meds_lightning.settings.split_names import ALL
+from meds_lightning.settings.split_names import ALL, HELD_OUT
 from meds_lightning.source import read_descriptions
 from meds_lightning.splits import Split, TemporalSplit
 from meds_lightning.store import Store, shard_name
@@ -49,7 +49,7 @@ from meds_lightning.transforms.encoding import encode_source_values
 from meds_lightning.transforms.fit import Fit
 from meds_lightning.transforms.loaded import forget_loaded
 from meds_lightning.transforms.pipeline import TRACES
-from meds_lightning.transforms.shift import has_other_units
+from meds_lightning.transforms.shift import splits_in_other_units
 
 FIT, SUBJECTS = "fit.zip", "subjects.arrow"
 _UNNAMED = "some classes", "others"
@@ -195,7 +195,9 @@ class CachedEvents:
     @property
     def has_other_units(self) -> bool:
         is_fits_own = self.fit.origin.get("rows") == self.source.rows_digest
-        return bool(self.fitted_from) and not is_fits_own and has_other_units(self.shift)
+        if not self.fitted_from or is_fits_own:
+            return False
+        return ALL in splits_in_other_units(self.shift)
 
     @property
     def traces(self) -> str | None:
@@ -277,6 +279,10 @@ class PreparedEvents:
         events = self.events
         return [*events.source.paths.shards.values(), *(file.path for file in self.labels.all)]
 
+    @property
+    def fit_path(self) -> Path:
+        return self.events.entry.path / FIT
+
     @cached_property
     def identities(self) -> Subjects:
         events = self.events
@@ -290,7 +296,7 @@ class PreparedEvents:
         events = self.events
         training, trainers = Training.of_origin(events.fit.origin), events.fit.trainers
         if not events.fitted_from:  # The fit knows its split's tables by content, and not by path.
-            training = training._replace(split=plain(events.source.split))
+            training = self.identities.training
         roster = None if trainers is None else as_records(trainers.to_dict())
         return Stamp.of_fit(self.signature, events.saved_fit, training, roster)
 
@@ -356,6 +362,19 @@ class PreparedEvents:
                 yield ShiftWarning(events.unlike_fit)
         except CacheError as error:  # A complete cache may be read-only.
             yield SettingWarning(f"The data was not compared with fitted_from. {error}")
+        if events.reuses_fit_across_splits and not self._is_held_out_unseen():
+            yield LeakageWarning(
+                "fitted_from was fitted on these same subjects under another split, so the fit, "
+                "and any model trained with it, may have seen today's evaluation subjects. To rule "
+                f"that out, use its split: {events.fit.origin['split']}."
+            )
+
+    def _is_held_out_unseen(self) -> bool:
+        """As it is where folds share one held_out."""
+        [training], subjects = self.stamp.trainings, self.events.subjects
+        trainers = self.identities.find(training, self.stamp.private.rosters)
+        held_out = subjects.filter(split=HELD_OUT)["subject_id"].to_numpy()
+        return trainers is not None and len(held_out) > 0 and not np.isin(held_out, trainers).any()
 
     def warnings(self, with_counts: bool) -> Iterator[MEDSWarning]:
         yield from self._warnings_of_counts() if with_counts else ()
@@ -374,8 +393,8 @@ class PreparedEvents:
                 here, there = (f"the classes {classes}", saved) if with_counts else _UNNAMED
                 yield ShiftWarning(
                     f"The training labels{of_task} have {here}, and the checkpoint in fitted_from "
-                    f"has {there}. A Trainer evaluates a model with the classes that it knows, and "
-                    "a loop of your own gets those of this data."
+                    f"has {there}. To score its model with its own class indices, pass it as "
+                    "ckpt_path too."
                 )
 
     @property

@@ -16,8 +16,7 @@ from meds_lightning.loading.identity import differences
 from meds_lightning.settings.versions import check_format
 from meds_lightning.trainer.predictions.output import write_tables
 
-FORMAT, VERSION = "meds_lightning.futures", 2
-_TABLES_VERSION = 1
+FORMAT, VERSION = "meds_lightning.futures", 1
 PREDICTIONS, UNRESOLVED, TRAJECTORIES = "predictions.parquet", "unresolved.parquet", "trajectories"
 _MANIFEST, _UNFINISHED = "futures.json", "unfinished"
 
@@ -31,7 +30,7 @@ class Folder:
         access: Access,
         upgrade: Callable[[dict[str, Any]], dict[str, Any]],
     ) -> None:
-        """`upgrade` gives a manifest of any version as today's."""
+        """`upgrade` gives a manifest of any release as today's."""
         self.path, self.settings = path, settings
         self._access, self._upgrade = access, upgrade
         self.parts = Parts(path / _UNFINISHED, n_futures, access)
@@ -62,7 +61,7 @@ class Folder:
 
     def write(self, name: str, tables: Iterator[pa.Table]) -> None:
         self._access.make_folder((self.path / name).parent)
-        versioned = FORMAT.encode(), str(_TABLES_VERSION).encode()
+        versioned = FORMAT.encode(), str(VERSION).encode()
         write_tables(self.path / name, tables, self._access, versioned, self.parts.folder)
 
     def finish(self, counts: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from meds_lightning.cache import Access, ArrayFile, array_content, write_atomically
+from meds_lightning.cache import OWNER, Access, ArrayFile, array_content, write_atomically
 from meds_lightning.errors import CacheError
 from meds_lightning.loading.arrays import Array, Ints
 
@@ -35,7 +35,7 @@ class Parts:
     folder: Path
     n_futures: int
     """Of all samples together."""
-    access: Access
+    access: Access = OWNER
 
     def write(self, futures: range, part: Part) -> None:
         write_atomically(self._path(futures), array_content(part._asdict()), self.access)

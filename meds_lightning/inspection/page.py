@@ -6,14 +6,14 @@ from pathlib import Path
 
 import polars as pl
 
-from meds_lightning.cache import check_replaceable, starts_with, write_atomically
+from meds_lightning.cache import check_replaceable, opens_with, write_atomically
 from meds_lightning.errors import SettingError
 from meds_lightning.events.summary.findings import GRAVE
 from meds_lightning.inspection import plots
 from meds_lightning.inspection.wording import Report, cell, printable
 from meds_lightning.settings.arguments import import_extra
 
-_OPENING = b"<!doctype html>\n<!-- meds-lightning inspect -->"
+_OPENING = "<!doctype html>\n<!-- meds-lightning inspect -->"
 
 
 def check_target(path: Path) -> None:
@@ -22,7 +22,7 @@ def check_target(path: Path) -> None:
         import_extra(module, "report")
     if path.suffix.lower() not in (".html", ".htm"):
         raise SettingError(f"--html {path} is not valid: use a file name that ends in .html.")
-    check_replaceable("--html", path, "an earlier report", partial(starts_with, _OPENING))
+    check_replaceable("--html", path, "an earlier report", partial(opens_with, _OPENING))
 
 
 def write_page(report: Report, path: Path) -> None:

@@ -31,8 +31,10 @@ class TaskFrontEnd(FrontEnd[P, D]):
             self._forget_datasets()
         super().refresh(for_training)
 
-    def follow(self, facts: Mapping[str, Any]) -> None:
+    def compare(self, facts: Mapping[str, Any]) -> None:
         check_kinds(facts, self.info)
+
+    def follow(self, facts: Mapping[str, Any]) -> None:
         classes = saved_classes(facts, self.info)
         if with_classes(self.info, classes) != self.info:
             self._checkpoint_classes = classes

@@ -59,6 +59,10 @@ class Prepared(Protocol):
         """The fit, as it is saved, with those who trained it."""
 
     @property
+    def fit_path(self) -> Path | None:
+        """The saved fit in the cache, if anything is fitted."""
+
+    @property
     def identities(self) -> Subjects:
         """Who is in the source."""
 
@@ -220,6 +224,7 @@ class FrontEnd(ABC, Generic[P, D]):
                 accept=self.accept,
                 fit_remedy=self._explain_other_fit(),
                 source_paths=prepared.source_paths,
+                fit_path=prepared.fit_path,
             )
         return self._guard
 
@@ -264,10 +269,6 @@ class FrontEnd(ABC, Generic[P, D]):
             subjects = self.dataset(split).subject_ids()
             self.guard.enforce(self.guard.judge_subjects((), "predict", split, subjects), self.said)
 
-    def warn_of_any_trainers(self) -> None:
-        for split in sorted(self.prepared.splits):
-            self.warn_of_trainers(split)
-
     def access_in(self, folder: Path) -> Access:
         """Who may read a file there that holds something of this data."""
         return Access.of(self.prepared.source_paths, folder)
@@ -283,8 +284,11 @@ class FrontEnd(ABC, Generic[P, D]):
         """What a stamp keeps for this front end alone, in built-in types."""
         return {}
 
+    def compare(self, facts: Mapping[str, Any]) -> None:
+        """Refuse or warn of whatever in a stamp's facts does not go with this data."""
+
     def follow(self, facts: Mapping[str, Any]) -> None:
-        """Serve the model whose stamp has these facts, or say what stands against that."""
+        """Serve the data as a checkpoint's model, whose stamp has these facts, knows it."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process opens the cache for itself."""

@@ -59,6 +59,13 @@ class Guard:
     """What to tell a user whose model has this stamp, with another fit."""
     source_paths: Sequence[Path]
     """What is written of this data must be no more readable than these files."""
+    fit_path: Path | None
+    """Where the cache has the fit."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each worker gets a dataset's guard. The fit, which may be large, stays in the cache."""
+        without_fit = FitFile(rosters=self.stamp.private.rosters)
+        return vars(self) | {"stamp": replace(self.stamp, private=without_fit)}
 
     def judge_model(
         self, stamps: Sequence[Stamp], use: Use, resumes: bool = False
@@ -75,8 +82,11 @@ class Guard:
             refuses = use == "score" or (use == "predict" and spoils_predictions)
             yield flaw._replace(refuses=refuses)
 
-    def judge_missing_stamp(self, stamps: Sequence[Stamp], use: Use) -> Iterator[Objection]:
-        if use != "fit" and not stamps and not self.is_fit_borrowed:
+    def judge_unstamped(self, use: Use) -> Iterator[Objection]:
+        """For a model that a Trainer evaluates, and that says nothing of its training."""
+        if self.stand_in and use == "score":
+            yield from self._judge_classes(self.stand_in)
+        if not self.is_fit_borrowed:
             text = (
                 "Nothing tells what this model was trained on, so nothing checks its fit, its "
                 "input settings or who trained it. Pass its checkpoint as ckpt_path, or load it "
@@ -88,7 +98,7 @@ class Guard:
         if not stamp.knows(self.stamp.fit):
             text = (
                 "The model was trained with another fit of the preprocessing, so it would misread "
-                f"its input (fit: {stamp.fit} in training, {self.stamp.fit} now). "
+                f"its input (fit: {stamp.fit} in the checkpoint, {self.stamp.fit} now). "
                 f"{self.fit_remedy(stamp)}"
             )
             yield Objection(text, ShiftWarning, refuses=True, waiver="fit")
@@ -135,7 +145,8 @@ class Guard:
         trainings = [training for stamp in stamps for training in stamp.trainings]
         # A fit that was made here, and only equals the model's own, has taught it nothing.
         is_models_own = bool(stamps) and all(stamp.knows(self.stamp.fit) for stamp in stamps)
-        if self.is_fit_borrowed or not is_models_own:
+        says_who = any(training.roster or training.source for training in trainings)
+        if self.is_fit_borrowed or not (is_models_own and says_who):
             trainings += self.stamp.trainings
 
         trainers, is_complete = self.subjects.ids[:0], True
@@ -152,6 +163,8 @@ class Guard:
         training, roster = self.subjects.describe(trainers)
         made_fit_here = bool(self.stamp.trainings) and not self.is_fit_borrowed
         stamp = self.stamp
+        if self.fit_path and not stamp.private.fit:
+            stamp = replace(stamp, private=replace(stamp.private, fit=self.fit_path.read_bytes()))
         if not (made_fit_here and training.split):  # Otherwise the fit's own list covers them.
             private = FitFile(stamp.private.fit, {str(training.roster): roster})
             stamp = replace(stamp, trainings=(training,), private=private)
@@ -180,19 +193,20 @@ class Guard:
 
     def _judge_classes(self, stamp: Stamp) -> Iterator[Objection]:
         then, now = _classes(stamp), _classes(self.stamp)
-        for task in then.keys() & now.keys():
-            if then[task] != now[task]:
+        for task in sorted(then.keys() & now.keys(), reverse=True):
+            is_another_task = stamp is self.stand_in and not set(then[task]) & set(now[task])
+            if then[task] != now[task] and not is_another_task:
                 text = (
-                    f"The model was trained on other classes{task} than this loader serves, so "
-                    "their indices would be misread. Give the Trainer the DataModule and not its "
-                    "loader, or call its load_state_dict with the checkpoint's state first."
+                    f"The task{task} has other classes in the model than in the data, so their "
+                    "indices would be misread. Pass the model's checkpoint as ckpt_path, which "
+                    "brings its classes to the DataModule."
                 )
                 yield Objection(text, ShiftWarning, refuses=True)
 
     def _show_inputs(self, stamp: Stamp, names: set[str]) -> str:
         then = {name: stamp.inputs[name] for name in sorted(names)}
         now = {name: self.stamp.inputs[name] for name in sorted(names)}
-        lines = differences(then, now, "in training", "now")
+        lines = differences(then, now, "in the checkpoint", "now")
         return f"The model would see its samples otherwise than it did in training:\n{lines}"
 
 
@@ -213,6 +227,6 @@ def describe_leak(split: str, subjects: str) -> str:
 def _classes(stamp: Stamp) -> dict[str, list[str]]:
     """The classes of each task that has some, by the words that name it in a message."""
     tasks = stamp.facts.get("task_info", {})
-    classes = {f" of {name!r}": info["classes"] for name, info in tasks.items()}
+    classes = {f" {name!r}": info["classes"] for name, info in tasks.items()}
     classes[""] = stamp.facts.get("classes")
     return {task: names for task, names in classes.items() if names}

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from meds_lightning.cache import OWNER, starts_with, write_atomically
+from meds_lightning.cache import OWNER, opens_with, write_atomically
 from meds_lightning.cache.archives import is_archive_with, read_archive, write_archive
 from meds_lightning.errors import DataError, MissingPathError
 from meds_lightning.loading.arrays import Array, digest
@@ -164,8 +164,7 @@ class Stamp:
 
 def is_saved_fit(path: Path) -> bool:
     """Whether `save_fit` wrote this file: an archive for events, or JSON for trajectories."""
-    opening = json.dumps({"format": TRAJECTORY_FIT_FORMAT}, indent=1).removesuffix("\n}")
-    return is_archive_with(FIT_HEADER, path) or starts_with(opening.encode(), path)
+    return is_archive_with(FIT_HEADER, path) or opens_with(TRAJECTORY_FIT_FORMAT, path)
 
 
 def _name_of(content: bytes) -> str:

@@ -61,13 +61,18 @@ class Subjects:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, pid=os.getpid())
 
+    @property
+    def training(self) -> Training:
+        """That of this source's training split, without a roster."""
+        return Training(None, self.sources[0], self.split, self.assignment)
+
     def describe(self, ids: Ints) -> tuple[Training, Array]:
         """The training of a model on these subjects, and their roster."""
         is_chosen = np.isin(self.ids, ids)
         roster = in_order(self.records[is_chosen])
         if (is_chosen & ~self.trains).any():  # The split does not say who they are.
             return Training(digest(roster)), roster
-        return Training(digest(roster), self.sources[0], self.split, self.assignment), roster
+        return self.training._replace(roster=digest(roster)), roster
 
     def find(self, training: Training, rosters: Mapping[str, Array]) -> Ints | None:
         """The ids of those here who took part in a training, or None if that cannot be told."""

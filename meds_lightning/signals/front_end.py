@@ -119,9 +119,9 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
             "task_info": self.info,
         }
 
-    def follow(self, facts: Mapping[str, Any]) -> None:
+    def compare(self, facts: Mapping[str, Any]) -> None:
         """Also warns of other channels and repetition times, which need not change the patches."""
-        super().follow(facts)
+        super().compare(facts)
         if len({facts.get("channels"), self.prepared.channel_key} - {None}) > 1:
             warnings.warn(
                 "The checkpoint was trained on channels with other names or vertices, or in "

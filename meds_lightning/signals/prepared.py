@@ -55,7 +55,7 @@ class PreparedSignals:
     assignment: Assignment
     window: int
     source_paths: list[Path]
-    flaws = ()
+    flaws, fit_path = (), None
 
     @cached_property
     def subjects(self) -> pl.DataFrame:

@@ -47,7 +47,7 @@ from meds_lightning.trainer.stamps import CheckpointData, joint_stamp, stamps_of
 
 _ASSIGNABLE = ("batch_size", "test_split", "predict_split")
 """The arguments that are attributes too. Lightning's Tuner assigns to the first."""
-_USES: dict[str, Use] = {"validate": "score", "test": "score", "predict": "predict"}
+_USES: dict[str, Use] = {"fit": "fit", "validate": "score", "test": "score", "predict": "predict"}
 _DATASETS = ("train_dataset", "val_dataset", "test_dataset", "predict_dataset")
 
 
@@ -281,11 +281,12 @@ class DataModule(  # type: ignore[misc]
         if self._running:
             self._meet_model(self._running, stage)
         elif stage is None:
-            front_end.warn_of_any_trainers()
+            for split in sorted(front_end.prepared.splits):
+                front_end.warn_of_trainers(split)
         prepared = front_end.prepared
         facts = {"data": prepared.key, "fit": prepared.signature.digest, "seed": front_end.seed}
         for name, dataset in self._stage_datasets(stage).items():
-            if stage in _USES and not self._running:
+            if stage and name != TRAIN and not self._running:
                 self._judge(dataset, _USES[stage], self._restored_stamps)
             facts |= {f"{name} {key}": value for key, value in dataset.identity().items()}
         return facts | {"batch_size": self.batch_size, "drop_last": front_end.options.drop_last}
@@ -359,7 +360,7 @@ class DataModule(  # type: ignore[misc]
                 self._arguments |= storable({name: value})
 
     def _meet_model(self, trainer: Any, stage: str | None) -> None:
-        """Put the guard in place, and serve a trained model the classes that it knows."""
+        """Put the guard in place, and compare a trained model with the data."""
         GuardCallback.of(trainer).said |= self.front_end.said
         model = trainer.lightning_module
         if "_hparams_initial" in vars(model):  # They go to the loggers.
@@ -368,7 +369,7 @@ class DataModule(  # type: ignore[misc]
             return
         stamp = joint_stamp(model) or self.front_end.stand_in
         if stamp and stamp.knows(self.front_end.prepared.signature):
-            self.front_end.follow(stamp.facts)
+            self.front_end.compare(stamp.facts)
 
     def _stamp_to_save(self) -> Stamp:
         model = getattr(self.trainer, "lightning_module", None)
@@ -385,6 +386,7 @@ class DataModule(  # type: ignore[misc]
         self._is_restored = True
         front_end = self.front_end
         front_end.guard.refuse(front_end.guard.judge_fit(stamp))
+        front_end.compare(stamp.facts)
         front_end.follow(stamp.facts)
         if "run" in state and (resume := self._resume_callback()):
             check_run(state["run"], self._describe_run(resume))

@@ -90,8 +90,9 @@ class GuardCallback(OwnCallback):
     def _judge(self, trainer: Any, served: Served, use: Use) -> None:
         guard, stamps = served.guard, stamps_of(trainer.lightning_module)
         objections = list(served.judge(stamps, use))
-        if not trainer.ckpt_path:
-            objections += guard.judge_missing_stamp(stamps, use)
+        can_learn = any(True for _ in trainer.lightning_module.parameters())
+        if use != "fit" and can_learn and not (stamps or trainer.ckpt_path):
+            objections += guard.judge_unstamped(use)
         guard.enforce(objections, self.said)
         if use != "fit":
             self._warn_of_foreign_checkpoint(trainer)

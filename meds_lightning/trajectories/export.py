@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from meds_lightning.cache import OWNER, check_replaceable, starts_with, write_atomically
+from meds_lightning.cache import OWNER, check_replaceable, opens_with, write_atomically
 from meds_lightning.errors import DataWarning, SettingError
 from meds_lightning.loading.arrays import Array
 from meds_lightning.settings import arguments
@@ -36,8 +36,7 @@ def to_d3rlpy(
     """
     path = arguments.optional_path("provenance_path", provenance_path)
     if path is not None:
-        opening = json.dumps({"format": FORMAT}, indent=2).removesuffix("\n}").encode()
-        check_replaceable("provenance_path", path, "an earlier one", partial(starts_with, opening))
+        check_replaceable("provenance_path", path, "an earlier one", partial(opens_with, FORMAT))
     check_alike(dataset)
     _warn_of_lost_steps(dataset)
     sizes = action_sizes(dataset)

@@ -119,7 +119,7 @@ class TrajectoryFrontEnd(FrontEnd[PreparedTrajectories, TrajectoryDataset]):
         self.warn_of_trainers(split)
         return EHRDataset(self.prepared.trajectories(split, self.reward))
 
-    def follow(self, facts: Mapping[str, Any]) -> None:
+    def compare(self, facts: Mapping[str, Any]) -> None:
         if why := explain_shorter_episodes(facts, self.prepared.entry.result):
             warnings.warn(why, DataWarning, stacklevel=2)
 

@@ -19,7 +19,7 @@ from meds_lightning.cohort.source import Source
 from meds_lightning.errors import DataError, SettingError
 from meds_lightning.fit.saved import SavedFit
 from meds_lightning.labels.files import find_label_files
-from meds_lightning.settings.split_names import TRAIN
+from meds_lightning.settings.split_names import ALL, TRAIN
 from meds_lightning.settings.user_code import identify_code
 from meds_lightning.source.dates import check_by_days
 from meds_lightning.splits import Split
@@ -113,9 +113,9 @@ class _Build:
         workspace.make(workspace.root / EPISODES, partial(frame_bytes, episodes))
         workspace.make(workspace.root / FIT, fit.to_json().encode)
         workspace.make(workspace.root / SUBJECTS, partial(frame_bytes, cohort.subjects))
-        shift, has_other_units = None, False
+        shift, in_other_units = None, set[str]()
         if self.saved:
-            shift, has_other_units = describe_shift(
+            shift, in_other_units = describe_shift(
                 fit, self.design, shards, episodes, lacking, workspace, self.pool
             )
         return {
@@ -131,8 +131,8 @@ class _Build:
             "map_doubts": cohort.doubts_of_map(),
             "digests": cohort.digests(),
             "shift": shift,
-            "has_other_units": has_other_units
-            and fit.origin.get("rows") != self.source.rows_digest,
+            "has_other_units": ALL in in_other_units
+            and not _is_own_source(fit, served, in_other_units),
         }
 
     def _build_shards(self) -> list[Path]:
@@ -171,7 +171,6 @@ class _Build:
             merge_codes(summaries("usual")).select(*USUAL).to_dicts(),
             len(trainers),
             StoredFit.pack(trainers),
-            self.source.describe_origin(self.cohort),
         )
 
     def _account(self, episodes: pl.DataFrame) -> None:
@@ -224,6 +223,11 @@ class _Build:
                 "number of bins are fitted on them. Pass another split or fitted_from, or do "
                 "without both."
             )
+
+
+def _is_own_source(fit: StoredFit, served: pl.DataFrame, in_other_units: set[str]) -> bool:
+    """Whether the fit's training subjects train here too, and their values are as it knows them."""
+    return TRAIN not in in_other_units and roster_of(served).equals(fit.unpack_trainers())
 
 
 def _all_codes(cohort: Cohort) -> set[str]:

@@ -23,7 +23,6 @@ from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.stamp import FitFile, Stamp
 from meds_lightning.loading.subjects import Subjects, Training, as_records
 from meds_lightning.settings.arguments import SECOND
-from meds_lightning.settings.recipes import plain
 from meds_lightning.settings.split_names import ALL
 from meds_lightning.store import Spans, Store
 from meds_lightning.trajectories.design import Design
@@ -102,6 +101,10 @@ class PreparedTrajectories:
     def source_paths(self) -> list[Path]:
         return [*self.source.paths.shards.values(), *(table.path for table in self.tables)]
 
+    @property
+    def fit_path(self) -> Path:
+        return self.entry.path / FIT
+
     @cached_property
     def identities(self) -> Subjects:
         table, digests = self.entry.file(SUBJECTS), self.entry.result["digests"]
@@ -117,9 +120,7 @@ class PreparedTrajectories:
             return Stamp(
                 self.signature, private=FitFile(content)
             )  # Nothing was learnt from anyone.
-        training = Training.of_origin(saved.origin)
-        if not is_borrowed:  # The fit knows its split's tables by content, and not by path.
-            training = training._replace(split=plain(self.source.split))
+        training = Training() if is_borrowed else self.identities.training
         roster = as_records(saved.unpack_trainers().to_dict())
         return Stamp.of_fit(self.signature, content, training, roster)
 

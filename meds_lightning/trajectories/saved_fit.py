@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +36,6 @@ class StoredFit:
     n_trainers: int
     trainers: str
     """The hashes by which the training subjects are recognised, as an Arrow file in base64."""
-    origin: dict[str, Any] = field(default_factory=dict)
-    """Digests of the source that it was made on, and of its split, if it says."""
 
     @staticmethod
     def pack(trainers: pl.DataFrame) -> str:

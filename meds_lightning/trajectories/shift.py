@@ -28,8 +28,8 @@ def describe_shift(
     others: Sequence[str],
     workspace: Workspace,
     pool: Executor,
-) -> tuple[str | None, bool]:
-    """The one warning on data that is unlike its fit, if any, and whether its units differ.
+) -> tuple[str | None, set[str]]:
+    """The one warning on data that is unlike its fit, if any, and the splits in other units.
 
     `others` are further findings for that warning.
     """
@@ -50,7 +50,7 @@ def describe_shift(
     table = shift.compare(usual, max(saved.n_trainers, 1), profile, sizes)
     # A column that training never had is no renamed code: columns go by the user's names.
     table = table.filter(pl.col("fit_share") > 0)
-    return shift.describe(table, others, _REMEDY), shift.has_other_units(table)
+    return shift.describe(table, others, _REMEDY), shift.splits_in_other_units(table)
 
 
 def _profile(shard: Path, design: Design, split: str | None) -> bytes:

@@ -116,9 +116,9 @@ def _fault_of_values() -> pl.Expr:
     )
 
 
-def has_other_units(table: pl.DataFrame) -> bool:
-    """Whether a code's values, over all subjects, cannot be in the fit's unit."""
-    return bool(table.filter(split=ALL)["reason"].is_in([_FAR, _SMALL]).any())
+def splits_in_other_units(table: pl.DataFrame) -> set[str]:
+    """Those in which a code's values cannot be in the fit's unit. "all" stands for all subjects."""
+    return set(table.filter(pl.col("reason").is_in([_FAR, _SMALL]))["split"])
 
 
 def _flagged(table: pl.DataFrame) -> pl.DataFrame:

@@ -12,21 +12,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meds_lightning import Transform
-from meds_lightning.cache import Cache, locks
+from meds_lightning.cache import EVERYONE, Cache, locks
 from meds_lightning.cache.inventory import stored_entries
 from meds_lightning.errors import Refusal
-from meds_lightning.events.preparation import EventPreparation
+from meds_lightning.events.front_end import EventFrontEnd
 from meds_lightning.source import shards
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["meds_lightning.events.preparation", "pytest"])
+CONTEXT.set_forkserver_preload(["meds_lightning.events.front_end", "pytest"])
 OTHER_USER = 54321
 
 
 def prepare(root, cache_dir, *transforms, executor=None, split=None, **settings):
-    settings = {"normalization": None, "unknown_codes": None, "fitted_from": None} | settings
-    preparation = EventPreparation.checked(root, split, transforms, **settings)
-    return preparation.run(Cache(cache_dir), executor)
+    front_end = EventFrontEnd(
+        root, cache_dir=cache_dir, transforms=transforms, executor=executor, split=split, **settings
+    )
+    return front_end._prepare().events
 
 
 def content(entry):
@@ -48,7 +49,7 @@ def toy(cache_dir, value="a", kind="toy", origin="/data", **settings):
         return {"value": value}
 
     sources = {"source": value}
-    return Cache(cache_dir).entry(
+    return Cache(cache_dir, EVERYONE).entry(
         kind, settings=settings, sources=sources, origin=Path(origin), build=build
     )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from meds_lightning.cache import Cache, Fingerprint
+from meds_lightning.cache import EVERYONE, Cache, Fingerprint
 from meds_lightning.cache.inventory import stored_entries
 from meds_lightning.errors import CacheError
 from tests.cache import jobs
@@ -48,7 +48,9 @@ def test_a_builder_that_loses_its_receipts_lists_all_its_files(cache_dir):
         workspace.make(workspace.root / "second", lambda: b"2")
         return {}
 
-    entry = Cache(cache_dir).entry("toy", settings={}, sources={}, origin=cache_dir, build=build)
+    entry = Cache(cache_dir, EVERYONE).entry(
+        "toy", settings={}, sources={}, origin=cache_dir, build=build
+    )
     assert content(entry) == {"first": b"1", "second": b"2"}
 
 

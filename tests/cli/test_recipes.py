@@ -124,7 +124,7 @@ def test_prepare_builds_the_cache_that_fit_uses(cohort, tmp_path):
 def test_classes_are_named_on_the_command_line(args, split, transforms):
     words = [f"--data.{word}" for word in ["data_dir=meds", *args.split()]]
     front_end, _ = prepare.front_end_of(ArgumentParser(exit_on_error=False), words)
-    assert (front_end.preparation.split, front_end.preparation.transforms) == (split, transforms)
+    assert (front_end._split, front_end._recipe.transforms) == (split, transforms)
 
 
 def test_all_four_physionet_tasks_train_from_one_cache(real_data, tmp_path):

@@ -212,13 +212,6 @@ def test_the_base_class_loads_our_datamodule(cohort):
         assert_same_batches(loaded.train_dataloader(), data.train_dataloader())
 
 
-@pytest.mark.parametrize("command", ["validate", "test", "predict"])
-def test_scoring_without_a_checkpoint_is_warned_of(cohort, command):
-    with pytest.warns(SettingWarning) as caught:
-        MEDSCLI(args=[command, "--model=NextCodeModel", f"--data.data_dir={cohort.root}"])
-    assert f"`{command}` has no checkpoint" in str([each.message for each in caught])
-
-
 def test_the_writer_takes_a_training_loader(cohort):
     loader = cohort.data(batch_size=4, drop_last=True).train_dataloader()
     trainer(callbacks=MEDSPredictionWriter("p.parquet")).predict(Probe(), loader)

@@ -12,6 +12,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
 from tests.conftest import REPOSITORY
 
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -25,6 +27,12 @@ PATIENCE = 240  # Seconds, after which a job counts as hung.
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+class FixedPort(LightningEnvironment):
+    def __init__(self, port):
+        super().__init__()
+        self._main_port = port
 
 
 def _run_rank(function, args, environment, result):

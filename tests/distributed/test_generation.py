@@ -20,7 +20,9 @@ TASK = {"n_futures": 3, "max_new_tokens": 12, "outcome": "^C1$", "max_rows": 5}
 
 def run(cohort, out, n_ranks, estimator="count", is_killed=False, **options):
     """The samples that this rank's model saw."""
-    data = cohort.data(labelled=True, transforms=TOKENS, max_seq_len=8, batch_size=4)
+    data = cohort.data(
+        labelled=True, transforms=TOKENS, max_seq_len=8, batch_size=4, include_numeric_value=False
+    )
     torch.manual_seed(0)
     model, seen = NextCodeModel(data.vocab_size, 16), set()
 
@@ -30,7 +32,15 @@ def run(cohort, out, n_ranks, estimator="count", is_killed=False, **options):
             os.kill(os.getpid(), signal.SIGKILL)
 
     model.register_forward_pre_hook(note)
-    generate(model, data, out, {"devices": n_ranks} | options, estimator=estimator, **TASK)
+    generate(
+        model,
+        data,
+        out,
+        {"devices": n_ranks} | options,
+        estimator=estimator,
+        max_unresolved=1,
+        **TASK,
+    )
     return seen
 
 

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
 from meds_lightning import MEDSPredictionWriter
 from tests.distributed.jobs import SETTINGS, Recorder, on_one_rank, recorded, write_config
-from tests.distributed.ranks import free_port, joined, run_together, torchrun
+from tests.distributed.ranks import FixedPort, free_port, joined, run_together, torchrun
 from tests.trainer.probes import Probe, fit, numbers, trainer
 
 pytestmark = pytest.mark.slow
@@ -55,9 +54,3 @@ def test_ddp_spawn_and_its_kin_pickle_the_data_and_the_writer(cohort):
     strategy = DDPStrategy(start_method="forkserver", cluster_environment=FixedPort(free_port()))
     trainer(strategy=strategy, devices=2, callbacks=writer).predict(Probe(), data)
     assert pl.read_parquet("out.parquet")["number"].to_list() == list(range(7))
-
-
-class FixedPort(LightningEnvironment):
-    def __init__(self, port):
-        super().__init__()
-        self._main_port = port

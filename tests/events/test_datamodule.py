@@ -76,7 +76,9 @@ def test_the_split_file_decides_who_trains(tmp_path):
 
 @pytest.mark.parametrize("split", ["train", "tuning", "held_out", "all"])
 def test_any_split_can_be_tested_and_predicted(cohort, split):
-    data = cohort.data(test_split=split, predict_split=split, max_seq_len=3, batch_size=4)
+    data = cohort.data(
+        test_split=split, predict_split=split, max_seq_len=3, batch_size=4, accept=["leakage"]
+    )
     subjects = torch.cat([batch.subject_id for batch in data.test_dataloader()])
     assert subjects.tolist() == cohort.members(split)
     assert data.dataset(split).schema_df["subject_id"].to_list() == cohort.members(split)

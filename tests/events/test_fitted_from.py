@@ -1,10 +1,12 @@
 """A fit that travels: in a file of its own, or in a checkpoint."""
 
 import json
+import shutil
 import warnings
 import zipfile
 from dataclasses import replace
 from datetime import timedelta
+from unittest.mock import ANY
 
 import polars as pl
 import pytest
@@ -105,7 +107,7 @@ def test_a_fit_brings_all_its_settings(home, name, repeated):
 
 
 def test_a_saved_fit_is_json_and_parquet_at_exactly_its_path(fit):
-    assert sorted(path.name for path in fit.parent.iterdir()) == ["fit", "model.ckpt"]
+    assert sorted(path.name for path in fit.parent.iterdir()) == ["fit", ANY, "model.ckpt"]
     with zipfile.ZipFile(fit) as archive:
         assert json.loads(archive.read("fit.json"))["version"] == 1
         assert {name.partition(".")[2] for name in archive.namelist()} == {"json", "parquet"}
@@ -291,7 +293,8 @@ def test_fine_tuning_starts_from_the_weights_and_then_does_without_them(
     cohort, checkpoint, tmp_path
 ):
     pretrained, tuned = tmp_path / "pretrained.ckpt", tmp_path / "tuned.ckpt"
-    pretrained.write_bytes(checkpoint.read_bytes())
+    shutil.copy(checkpoint, pretrained)
+    shutil.copy(next(checkpoint.parent.glob("meds-fit-*.zip")), tmp_path)
     data = cohort.data(labelled=True, fitted_from=pretrained)
     train(data, tuned, callbacks=PretrainedWeights(), max_epochs=0)
     assert torch.equal(embedding(tuned), embedding(checkpoint))

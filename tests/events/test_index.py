@@ -40,7 +40,7 @@ def test_each_setting_gets_its_own_samples_from_one_cache(cohort, tmp_path, monk
         {"train_fraction": 0.5, "subset_seed": 1},
         labels,
         labels | {"max_history": "30d"},
-        labels | {"split": TemporalSplit("2021-06-01", "2022-06-01")},
+        labels | {"split": TemporalSplit("2021-06-01", "2022-06-01", "0d")},
         {"task_labels_dir": classes},
     ]
     settings = [{"cache_dir": tmp_path / "cache", "seed": 0, **each} for each in variants]

@@ -9,10 +9,10 @@ import pytest
 
 from examples.text_transform import TextCodes
 from meds_lightning import MEDSDataModule
+from meds_lightning.cohort import source as enrolment
 from meds_lightning.errors import DataError, SettingError
 from meds_lightning.events import limits
 from meds_lightning.source import sorting, text_limit
-from meds_lightning.splits import cohort as enrolment
 from tests.cohorts import Cohort, day, rows
 
 

@@ -45,10 +45,12 @@ def contexts(batch):
 
 @pytest.mark.parametrize("mode", ["SM", "packed"])
 @pytest.mark.parametrize("statics", ["include", "prepend"])
-@pytest.mark.parametrize(("side", "width"), [("right", 4), ("left", 9)])
+@pytest.mark.parametrize(("side", "width"), [("right", 4), ("right", 9)])
 def test_a_label_sees_the_earliest_window_that_holds_it(hourly, mode, statics, side, width):
     layout = {"batch_mode": mode, "static_inclusion_mode": statics, "padding_side": side}
-    data = hourly.data(**SHARED, **layout, max_seq_len=width, batch_size=5, test_split="all")
+    data = hourly.data(
+        **SHARED, **layout, max_seq_len=width, batch_size=5, test_split="all", accept=["leakage"]
+    )
     reference, expected, found = Reference(hourly, nested=False), {}, {}
     for number, (subject, time, _) in enumerate(hourly.labels.rows()):
         first = reference.prepended(subject) if statics == "prepend" else []
@@ -100,7 +102,9 @@ def test_each_window_is_served_once_and_resumes(hourly, layout):
 def test_a_checkpoint_brings_shared_windows_to_the_encoder(hourly, tmp_path):
     index = hourly.labels[:, :2].sort("subject_id", "prediction_time")
     path = write(index, tmp_path / "index.parquet")
-    data = hourly.data(task_labels_dir=path, seq_sampling_strategy="shared", max_seq_len=8)
+    data = hourly.data(
+        task_labels_dir=path, seq_sampling_strategy="shared", max_seq_len=8, fit_in_checkpoint=True
+    )
     torch.save({"MEDSDataModule": data.state_dict()}, tmp_path / "model.ckpt")
     encoder, served = MEDSEncoder(tmp_path / "model.ckpt"), whole_batch(data, "all")
     assert_same_batch(encoder.encode(hourly.rows, index), served)
@@ -143,3 +147,9 @@ def test_the_mimic_demo_is_read_far_fewer_times(real_data, tmp_path):
         return sum(b.mask.sum().item() for b in data.train_dataset.get_dataloader(batch_size=64))
 
     assert tokens("to_end") / tokens("shared") >= 4.7
+
+
+@pytest.mark.parametrize("strategy", ["seq_sampling_strategy", "eval_seq_sampling_strategy"])
+def test_padding_on_the_left_would_tell_how_long_a_record_goes_on(hourly, strategy):
+    with pytest.raises(SettingError, match="padding_side='left' does not go with 'shared'"):
+        hourly.data(labelled=True, padding_side="left", **{strategy: "shared"})

@@ -1,6 +1,5 @@
 """A fit at another hospital: other units and codes are named, and other patients are not."""
 
-import shutil
 import warnings
 import zipfile
 from dataclasses import dataclass, replace
@@ -16,11 +15,11 @@ from meds_lightning import (
     TimeGapTokens,
     Transform,
 )
-from meds_lightning.errors import MEDSWarning, ShiftWarning
+from meds_lightning.errors import CacheError, MEDSWarning, ShiftWarning
 from meds_lightning.events import profile
+from meds_lightning.events.profile import Profiler
 from tests.cohorts import Cohort, rows, write
 from tests.events.summary.wards import messages
-from tests.stored.runs import FOLDER
 
 CODE, VALUE = pl.col("code"), pl.col("numeric_value")
 
@@ -53,6 +52,10 @@ def renamed(code):
     return lambda frame: frame.with_columns(CODE.replace(code, "LOCAL"))
 
 
+ACCEPTED = {"accept": ["leakage", "shift"]}
+"""These tests are of what is found. That it is refused is for those of the guard."""
+
+
 def released(fit):
     """The fit as the first release wrote it."""
     with zipfile.ZipFile(fit) as new, zipfile.ZipFile(fit.with_suffix(".old"), "w") as old:
@@ -69,7 +72,7 @@ def caught(action):
 
 def site(frame, root, fit, **settings):
     path = write(frame, root / "site.parquet")
-    return MEDSDataModule(path, fitted_from=fit, test_split="all", **settings)
+    return MEDSDataModule(path, fitted_from=fit, test_split="all", **ACCEPTED | settings)
 
 
 def flags(data, split="all"):
@@ -168,17 +171,14 @@ def test_rows_are_profiled_once_and_only_for_a_comparison(fits, tmp_path, monkey
     assert caught(hospital(1).write(tmp_path / "own").data().setup) == []
 
 
-def test_a_released_cache_is_compared_too_or_says_why_not(tmp_path):
-    shutil.copytree(FOLDER / "v1" / "runs", tmp_path, dirs_exist_ok=True)
-    [entry] = (tmp_path / "transfer" / "cache").glob("events-*")
-    (entry / "profiles").touch()  # Nothing can be written there, as in a read-only cache.
-    found = caught(MEDSDataModule.from_config("transfer/config.yaml").setup)
-    assert any("was not compared with fitted_from" in str(each) for each in found)
-    (entry / "profiles").unlink()
-    shares = MEDSDataModule.from_config("transfer/config.yaml").shift().filter(code="C1")["share"]
-    source = pl.read_parquet("sources/events/data")
-    assert shares.item() == source.filter(code="C1")["subject_id"].n_unique() / 20
-    assert [path.name[:8] for path in (entry / "profiles").glob("*-*")] == ["profile-"]
+def test_a_cache_that_takes_no_comparison_is_still_served(fits, tmp_path, monkeypatch):
+    def refuse(profiler):
+        raise CacheError("The cache is read-only.")
+
+    monkeypatch.setattr(Profiler, "entry", refuse)
+    data = site(ABROAD, tmp_path, fits["plain"])
+    [warning] = caught(data.test_dataloader)
+    assert "was not compared with fitted_from" in str(warning)
 
 
 def test_inspect_has_the_table_with_small_counts_hidden(fits, tmp_path):

@@ -33,7 +33,7 @@ def leaks(action):
 @pytest.mark.parametrize("fit", [None, "new", "released"])
 def test_they_are_counted_once_and_only_when_evaluated(home, fit, split):
     path = {"new": home.root / "fit", "released": released(home.root / "fit")}.get(fit)
-    data = home.data(fitted_from=path, test_split=split)
+    data = home.data(fitted_from=path, test_split=split, accept=["leakage"])
     assert leaks(lambda: (data.setup("fit"), data.dataset("all"), data.predict_dataloader())) == []
     expected = [f"{split!r} has 100 subject(s)"]
     assert leaks(lambda: (data.setup("test"), data.test_dataloader())) == expected
@@ -65,7 +65,7 @@ def test_a_copy_of_the_source(home, tmp_path, change, count):
 
 def test_a_released_fit_knows_an_edited_copy_by_its_split(home, tmp_path):
     copy = replace(home, rows=home.rows.filter(CODE != "VISIT")).write(tmp_path)
-    data = copy.data(fitted_from=released(home.root / "fit"), test_split="all")
+    data = copy.data(fitted_from=released(home.root / "fit"), test_split="all", accept=["leakage"])
     assert leaks(data.test_dataloader) == ["'all' has 100 subject(s)"]
 
 

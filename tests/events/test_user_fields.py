@@ -230,7 +230,9 @@ def test_a_step_is_open_at_its_start_and_closed_at_its_end(tmp_path):
 def test_a_checkpoint_brings_its_fields_to_the_encoder_and_to_another_site(home, tmp_path, mode):
     index, layout = home.labels[:, :2], {"batch_mode": mode, "max_seq_len": 9, "fields": FIELDS}
     layout["task_labels_dir"] = write(index, tmp_path / "index.parquet")
-    data = home.data(transforms=[DropCodes("^C3$"), TimeGapTokens()], **layout)
+    data = home.data(
+        transforms=[DropCodes("^C3$"), TimeGapTokens()], fit_in_checkpoint=True, **layout
+    )
     torch.save({"MEDSDataModule": data.state_dict()}, checkpoint := tmp_path / "model.ckpt")
     served, encoder = whole_batch(data, "all"), MEDSEncoder(checkpoint)
     assert_same_batch(encoder.encode(home.rows, index), served)

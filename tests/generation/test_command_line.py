@@ -11,7 +11,7 @@ import yaml
 from meds_lightning import MEDSCLI, NextCodeModel
 from meds_lightning.cli.generate import GenerateCLI
 from meds_lightning.cli.synthesize import write_cohort
-from meds_lightning.errors import MismatchError, SettingWarning
+from meds_lightning.errors import MismatchError, SettingError
 from tests.cli.test_recipes import QUICK
 from tests.conftest import REPOSITORY
 from tests.distributed.ranks import BIN
@@ -36,9 +36,10 @@ def test_the_config_that_fit_saved_generates_as_python_does(ward, data):
     [saved], [checkpoint] = (Path().rglob(name) for name in ("config.yaml", "*.ckpt"))
     words = ["generate", f"--config={saved}", f"--data.task_labels_dir={ward.root}/labels"]
     words += ["--futures.max_new_tokens=6", "--futures.outcome=DEATH", "--futures.horizon=2d"]
+    words.append("--futures.max_unresolved=1")
     GenerateCLI(args=[*words, "--futures.output_dir=shell", f"--ckpt_path={checkpoint}"])
     model = NextCodeModel.load_from_checkpoint(checkpoint)
-    out = generate(model, data, max_new_tokens=6, outcome="DEATH", horizon="2d")
+    out = generate(model, data, max_new_tokens=6, outcome="DEATH", horizon="2d", max_unresolved=1)
     assert files(Path("shell")) == files(out)
 
     head = torch.load(checkpoint)  # As FSDP saves a checkpoint: a folder, with the weights apart.
@@ -49,7 +50,7 @@ def test_the_config_that_fit_saved_generates_as_python_does(ward, data):
     assert files(Path("from_folder")) == files(out)
     with pytest.raises(MismatchError, match="another fit"):
         GenerateCLI(args=[*words, "--futures.output_dir=other", "--data.normalization=none"])
-    with pytest.warns(SettingWarning, match="`generate` has no checkpoint"):
+    with pytest.raises(SettingError, match="`generate` has no checkpoint"):
         GenerateCLI(args=[*words[:-1], "--futures.output_dir=untrained"])
 
 

@@ -1,9 +1,12 @@
 """What a model is given, with a cache and without."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
-from meds_lightning import NextCodeModel, TimeGapTokens
+from meds_lightning import NextCodeModel, QuantileBins, TimeGapTokens
+from meds_lightning.errors import SettingError
 from meds_lightning.models import CausalLM
 from meds_lightning.models.hugging_face import PACKABLE
 from meds_lightning.models.key_values import KeyValueCache
@@ -14,7 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::meds_lightning.errors.DataWarni
 
 def test_the_first_batch_is_the_datas_own_without_its_labels(cohort):
     settings = {"padding_side": "left", "pad_to_multiple_of": 4, "include_time": True}
-    data = cohort.data(labelled=True, transforms=TOKENS, max_seq_len=10, **settings)
+    data = cohort.data(
+        labelled=True, transforms=[QuantileBins(2), *TOKENS], max_seq_len=10, **settings
+    )
     model = Recorded(data.vocab_size)
     generate(model, data, max_new_tokens=2, n_futures=3)
     [served], first, second = data.predict_dataloader(), *model.batches
@@ -106,7 +111,7 @@ def assert_the_cache_changes_nothing(model, data, **options):
     ],
 )
 def test_a_cache_gives_the_same_futures(cohort, layout):
-    data = cohort.data(labelled=True, transforms=[TimeGapTokens()], **layout)
+    data = cohort.data(labelled=True, transforms=[QuantileBins(2), TimeGapTokens()], **layout)
     assert_the_cache_changes_nothing(sharpened(NextCodeModel(data.vocab_size, 16)), data)
 
 
@@ -161,3 +166,13 @@ def test_other_precisions(data, precision):
     first, second = (generate(model, data, out, options, max_new_tokens=9) for out in "ab")
     assert files(first) == files(second)
     assert trajectories(first)["code"].n_unique() > 3
+
+
+def test_a_model_that_reads_values_needs_them_binned_or_left_out(cohort):
+    data = cohort.data(labelled=True, transforms=TOKENS)
+    model = NextCodeModel(data.vocab_size)
+    with pytest.raises(SettingError, match=r"NextCodeModel reads numeric values.*QuantileBins"):
+        generate(model, data, max_new_tokens=2)
+    assert not Path("out").exists()
+    data = cohort.data(labelled=True, transforms=TOKENS, include_numeric_value=False)
+    assert (generate(model, data, max_new_tokens=2) / "trajectories").exists()

@@ -1,13 +1,14 @@
 """Both estimators, against a Markov chain whose risk is known."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 from meds_lightning import Labels
-from meds_lightning.errors import DataWarning
+from meds_lightning.errors import DataWarning, SettingError
 from tests.generation.chains import DEATH, TOKENS, generate, risks, trajectories, ward_chain
 
 pytestmark = pytest.mark.filterwarnings("error::meds_lightning.errors.MEDSWarning")
@@ -96,6 +97,13 @@ def test_tasks_give_the_samples_and_a_lone_one_its_labels(ward, data):
 def test_futures_that_run_out_of_tokens_give_bounds(data, estimator):
     """Four tokens are two days. Those who are still there count with what they had reached."""
     settings = {"max_new_tokens": 4, "n_futures": 100, "estimator": estimator}
+    with pytest.raises(SettingError, match=r"max_new_tokens=4, which is over max_unresolved=0\.05"):
+        generate(ward_chain(data, 0.2, 0.1), data, **settings, **TASK)
+    assert not Path("out/predictions.parquet").exists()
+    assert Path("out/unresolved.parquet").exists()
+    assert Path("out/trajectories").exists() == (estimator == "count")
+
+    settings["max_unresolved"] = 1
     with pytest.warns(DataWarning, match="ran out of max_new_tokens=4.* lower bounds"):
         out = generate(ward_chain(data, 0.2, 0.1), data, **settings, **TASK)
     unresolved = pl.read_parquet(out / "unresolved.parquet")
@@ -105,3 +113,8 @@ def test_futures_that_run_out_of_tokens_give_bounds(data, estimator):
     open_share = 1 if estimator == "count" else 0.8**2
     expected = risks(out) + open_share * unresolved["n_unresolved"].to_numpy() / 100
     np.testing.assert_allclose(unresolved["upper_bound"], expected, rtol=1e-6)
+
+
+def test_without_an_outcome_futures_that_run_out_of_tokens_are_warned_of(data):
+    with pytest.warns(DataWarning, match="ran out of max_new_tokens=4, so a rate"):
+        assert len(trajectories(generate(ward_chain(data), data, max_new_tokens=4)))

@@ -195,7 +195,7 @@ def test_yaml_and_hyperparameters_name_the_same_tasks(four, tasks, tmp_path):
 
 
 def test_a_checkpoint_keeps_the_classes_and_refuses_another_kind(four, tasks, tmp_path):
-    state = four.data(tasks=tasks).state_dict()
+    state = four.data(tasks=tasks, fit_in_checkpoint=True).state_dict()
     torch.save({"MEDSDataModule": state}, checkpoint := tmp_path / "model.ckpt")
     only_test = write(OUTCOMES.head(1).with_columns(ward=pl.lit("b")), tmp_path / "test.parquet")
     fewer = {name: Labels(only_test, name) for name in ("ward", "drugs")}

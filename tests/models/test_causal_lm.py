@@ -60,7 +60,9 @@ def loss_of_each_window_alone(model, data):
 @pytest.fixture(scope="module")
 def layouts(cohort):
     kinds = {}, LEFT, PACKED, PACKED | LEFT
-    return [cohort.data(max_seq_len=48, test_split="all", **kind) for kind in kinds]
+    return [
+        cohort.data(max_seq_len=48, test_split="all", accept=["leakage"], **kind) for kind in kinds
+    ]
 
 
 @needs_transformers
@@ -144,7 +146,7 @@ def test_a_size_may_go_by_either_name_and_those_left_out_are_small():
 
 @needs_transformers
 def test_batches_that_it_cannot_read_are_refused(cohort):
-    data = cohort.data(max_seq_len=9, test_split="all")
+    data = cohort.data(max_seq_len=9, test_split="all", accept=["leakage"])
     assert loss(CausalLM(data.vocab_size, "gpt2", {"n_positions": 9}), data) > 0
     with pytest.raises(SettingError, match="9 tokens, and the model 8 positions"):
         loss(CausalLM(data.vocab_size, "gpt2", {"n_positions": 8}), data)

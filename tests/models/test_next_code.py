@@ -20,6 +20,7 @@ from tests.models.test_classifier import QUIET
 )
 def test_the_loss_equals_that_of_one_sample_at_a_time(cohort, statics, settings):
     common = {"max_seq_len": 24, "static_inclusion_mode": statics, "test_split": "all"}
+    common["accept"] = ["leakage"]
     alone = cohort.data(batch_size=1, **common)
     model, trainer = NextCodeModel(alone.vocab_size, width=16), Trainer(**QUIET)
     [expected] = trainer.test(model, datamodule=alone, verbose=False)

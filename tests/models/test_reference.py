@@ -84,7 +84,7 @@ def one_label_each(root, values, kind):
 @pytest.mark.slow
 def test_metrics_keep_their_precision_under_true_half_precision(tmp_path):
     cohort = one_label_each(tmp_path, [n % 4 == 0 for n in range(600)], "boolean_value")
-    data = cohort.data(labelled=True, test_split="all", batch_size=600)
+    data = cohort.data(labelled=True, test_split="all", accept=["leakage"], batch_size=600)
     torch.manual_seed(0)
     model = MEDSClassifier(data.vocab_size, width=8)
     [exact] = trainer().test(model, data, verbose=False)
@@ -99,7 +99,7 @@ def test_labels_keep_their_precision_and_a_regression_takes_single_samples(tmp_p
             self.batch = batch
 
     data = one_label_each(tmp_path, [1234.5] * 3, "float_value").data(
-        True, test_split="all", batch_size=1
+        True, test_split="all", accept=["leakage"], batch_size=1
     )
     model = Keeping(data.vocab_size, None, width=8).eval()
     [found] = trainer(precision="bf16-true", limit_test_batches=1).test(model, data, verbose=False)
@@ -116,7 +116,9 @@ def test_labels_keep_their_precision_and_a_regression_takes_single_samples(tmp_p
 
 
 def test_integer_labels_may_be_classes(tmp_path):
-    data = one_label_each(tmp_path, [0, 1, 2, 3] * 3, "integer_value").data(True, test_split="all")
+    data = one_label_each(tmp_path, [0, 1, 2, 3] * 3, "integer_value").data(
+        True, test_split="all", accept=["leakage"]
+    )
     assert (
         "test/auroc" in trainer().test(MEDSClassifier(data.vocab_size, 4), data, verbose=False)[0]
     )

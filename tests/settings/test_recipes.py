@@ -8,6 +8,7 @@ import meds_lightning
 from meds_lightning import PatientSplit, signals, trajectories
 from meds_lightning.settings import recipes
 from meds_lightning.settings.recipes import Recipe, identify, plain, revive, stored_as
+from meds_lightning.splits import RawSplit
 
 RELEASED = {"class_path": "meds_lightning.Example", "init_args": {"seed": 1}}
 
@@ -55,7 +56,7 @@ def test_every_recipe_of_ours_is_declared_under_its_public_name():
         if Recipe in getattr(value := getattr(module, name), "__mro__", ())
         and not getattr(value, "__abstractmethods__", ())
     }
-    assert public == recipes.DECLARED
+    assert public | {"meds_lightning.RawSplit": RawSplit} == recipes.DECLARED
 
 
 def test_the_first_fields_are_stored_even_at_their_defaults():

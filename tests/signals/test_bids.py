@@ -1,10 +1,10 @@
 """A study in the layout of BIDS, with its tables beside its runs."""
 
 import numpy as np
+import polars as pl
 import pytest
 
-from meds_lightning import Labels, PatientSplit, PredefinedSplit
-from meds_lightning.errors import SettingWarning
+from meds_lightning import KFoldSplit, Labels, PatientSplit, PredefinedSplit
 from tests.signals.studies import BIDS, everything, expected_tokens, module, recording, write_bids
 
 PARTICIPANTS = (
@@ -34,12 +34,23 @@ def test_the_participants_table_gives_the_split(tmp_path):
     assert found == {"01": "held_out", "02": "train", "03": "train", "04": None}
 
 
-def test_a_participants_table_leaves_the_released_default_split_alone(tmp_path):
-    write_bids(tmp_path, [f"{number:02}" for number in range(1, 11)])
-    (tmp_path / "participants.tsv").write_text(PARTICIPANTS)
-    with pytest.warns(SettingWarning, match="no split file.*participants.tsv.*PredefinedSplit"):
-        found = module(tmp_path, pattern=BIDS, split=None).subjects
-    assert found.equals(module(tmp_path, pattern=BIDS, split=PatientSplit()).subjects)
+@pytest.mark.parametrize("split", [None, PredefinedSplit(), KFoldSplit(2, 0)], ids=repr)
+@pytest.mark.parametrize("given_by", ["participants.tsv", "subject_splits.csv", "folders"])
+def test_the_studys_own_split_counts_however_it_is_given(tmp_path, given_by, split):
+    names = dict.fromkeys(("01", "02", "03"), "train") | dict.fromkeys(("04", "05"), "test")
+    pattern = BIDS
+    if given_by == "folders":
+        pattern = f"{{part}}/{BIDS}"
+        for subject, name in names.items():
+            write_bids(tmp_path / name, [subject])
+    else:
+        write_bids(tmp_path, list(names))
+        table = pl.DataFrame(
+            {"participant_id": [f"sub-{n}" for n in names], "split": names.values()}
+        )
+        table.write_csv(tmp_path / given_by, separator="\t" if given_by.endswith("tsv") else ",")
+    subjects = module(tmp_path, pattern=pattern, split=split).subjects
+    assert subjects.filter(split="held_out")["subject_id"].to_list() == ["04", "05"]
 
 
 @pytest.mark.parametrize("pattern", ["{subject}.csv", "{subject}{run:1}.csv"])

@@ -242,5 +242,5 @@ def test_under_a_trainer(tmp_path, study):
             model, datamodule=module(tmp_path, patches=PATCHES[::-1]), ckpt_path=checkpoint
         )
     everyone = module(tmp_path, patches=PATCHES, split=PatientSplit((0, 1)))
-    with pytest.warns(UserWarning, match=r"trained on 4 run\(s\) that are now in 'held_out'"):
+    with pytest.raises(MismatchError, match=r"'held_out' has 2 subject\(s\) that trained"):
         trainer.test(model, datamodule=everyone, ckpt_path=checkpoint, verbose=False)

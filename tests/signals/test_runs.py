@@ -15,7 +15,6 @@ import safetensors
 from meds_lightning import PatientSplit
 from meds_lightning.errors import DataError, MismatchError
 from meds_lightning.signals import runs, tokens
-from meds_lightning.signals.runs import RunCache
 from tests.signals.studies import assert_serves, module, recording, write_study
 
 PATCHES = [0, 1, 1, 2, 0, 1]
@@ -57,9 +56,7 @@ def test_a_run_edited_in_place_is_rebuilt_alone_with_a_log_line(tmp_path, caplog
     assert_serves(data, study)
 
 
-def test_a_first_release_cache_is_reviewed_once_and_rebuilt_where_it_was_wrong(
-    tmp_path, monkeypatch
-):
+def test_a_first_release_run_resumes_unless_its_channels_were_amplified(tmp_path, monkeypatch):
     def loader(name):
         return module(tmp_path / name, split=PatientSplit((1, 0))).train_dataloader()
 
@@ -69,16 +66,12 @@ def test_a_first_release_cache_is_reviewed_once_and_rebuilt_where_it_was_wrong(
     np.save(tmp_path / "flat/sub-9/run-a.npy", study["9", "a"])
     with monkeypatch.context() as first_release:
         first_release.setattr(tokens, "_RESOLUTION", 0)
-        first_release.setattr(RunCache._key, "__defaults__", (1,))
+        first_release.setattr(runs, "_VERSION", 1)
         states = {name: loader(name).state_dict() for name in ("clean", "flat")}
         assert_serves(module(tmp_path / "flat"), study)
-    before = cached(tmp_path)
-
     loader("clean").load_state_dict(states["clean"])
     with pytest.raises(MismatchError, match="1 nearly constant channel"):
         loader("flat").load_state_dict(states["flat"])
-    assert len(cached(tmp_path).items() - before.items()) == 1
-
     monkeypatch.delattr(runs, "open_recording")
     study["9", "a"][:, 0] = 0
     assert_serves(data := module(tmp_path / "flat"), study)

@@ -1,12 +1,23 @@
+from pathlib import Path
+
 import polars as pl
 import pytest
 
 from meds_lightning import KFoldSplit, PatientSplit, PredefinedSplit, TemporalSplit
 from meds_lightning.errors import DataError
-from meds_lightning.signals.subjects import split_subjects
+from meds_lightning.signals import subjects
+from meds_lightning.signals.patterns import Run
 
 IDS = ["000", "001", "002", "010", "100"]
 SPLITS = ["test", "calibration", "train", "val", "train"]
+
+
+def split_subjects(ids, split, own_file):
+    root = Path.cwd()
+    if own_file:
+        (root / "subject_splits.parquet").write_bytes(own_file.read_bytes())
+    runs = [Run(subject, "a", root / subject) for subject in ids]
+    return subjects.split_subjects(root, runs, split)[0]["subject_index", "subject_id", "split"]
 
 
 def split_file(tmp_path, ids, splits=SPLITS, name="splits.parquet"):

@@ -6,13 +6,14 @@ import pytest
 from meds_lightning import AgeTokens, FilterRareCodes, TemporalSplit
 from meds_lightning.errors import MismatchError
 from meds_lightning.events import preparation
-from meds_lightning.source import Shard, life
+from meds_lightning.source import life
 from meds_lightning.trajectories import Age
+from tests.checks import as_version_1
 from tests.cohorts import Cohort, labels, rows
 from tests.trajectories.stays import DAYS, episodes_of, stay
 from tests.transforms.reading import histories
 
-SETTINGS = {"transforms": [AgeTokens(10)], "split": TemporalSplit("2020-01-05", "2021-01-01")}
+SETTINGS = {"transforms": [AgeTokens(10)], "split": TemporalSplit("2020-01-05", "2021-01-01", "0d")}
 
 
 def family(root, suffix):
@@ -53,21 +54,9 @@ def as_first_released(cohort):
         return data.front_end.prepared.key, data.state_dict()
 
 
-@pytest.mark.parametrize(("suffix", "is_served"), [("", True), ("//AT HOME", False)])
-def test_a_released_entry_is_served_unless_it_misread_them(
-    tmp_path, monkeypatch, suffix, is_served
-):
-    cohort = family(tmp_path, suffix)
-    key, _ = as_first_released(cohort)
-    for _ in ("first start", "later one, which reads no rows"):
-        data = cohort.data(transforms=[AgeTokens(10), FilterRareCodes()])
-        assert (data.front_end.prepared.key == key) == is_served
-        monkeypatch.setattr(Shard, "segments", None)
-
-
 def test_a_checkpoint_whose_fit_changed_is_told_why(tmp_path):
     _, state = as_first_released(cohort := family(tmp_path, "//AT HOME"))
     data = cohort.data(transforms=[AgeTokens(10), FilterRareCodes()])
     data.setup()
     with pytest.raises(MismatchError, match=r"another fit.*fitted_from.*start with MEDS_BIRTH//"):
-        data.load_state_dict(state)
+        data.load_state_dict(as_version_1(state))

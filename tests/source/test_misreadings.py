@@ -3,6 +3,7 @@
 import gzip
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 import pytest
@@ -12,7 +13,7 @@ from meds_lightning.errors import DataError, DataWarning, MismatchError
 from meds_lightning.labels.files import VALUE_COLUMNS, find_label_files, read_labels
 from meds_lightning.settings.split_names import misspelled_splits
 from meds_lightning.source.files import read_table
-from tests.checks import assert_same_batches
+from tests.checks import as_version_1, assert_same_batches
 from tests.cohorts import labels, random_cohort, write
 from tests.source.serving import batches
 from tests.source.test_refusals import COHORT, EARLY, LATE, read
@@ -47,7 +48,11 @@ def test_so_are_their_files(tmp_path, names):
     first, second = (f"{name}.parquet" for name in names)
     with pytest.raises(DataError, match=f"{first} and .*{second}"):
         read(tmp_path, {first: EARLY, second: OPPOSITE})
-    with pytest.warns(DataWarning, match=f"{first} and .*{second}"):
+    differ_in_words = "mortality" in first
+    expect = (
+        partial(pytest.raises, DataError) if differ_in_words else partial(pytest.warns, DataWarning)
+    )
+    with expect(match=f"{first} and .*{second}"):
         read(tmp_path, {first: EARLY, second: EARLY})
 
 
@@ -102,7 +107,7 @@ def test_a_checkpoint_from_before_a_split_file_was_read_is_told_why(tmp_path):
     path.unlink()
     state = cohort.data(split=PatientSplit()).state_dict()  # What the first release fell back on.
     with pytest.raises(MismatchError, match=r"overlooked .*subject_splits\.tsv"):
-        cohort.data().load_state_dict(state)
+        cohort.data().load_state_dict(as_version_1(state))
 
 
 def test_a_tsv_with_an_unnamed_index_keeps_its_columns(tmp_path):

@@ -199,9 +199,9 @@ def test_a_labels_folder_that_holds_more_than_one_task(tmp_path, files, cause):
         read(tmp_path, files)
 
 
-def test_files_that_may_be_two_tasks_are_read_with_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="death.parquet and .*stay.parquet both label a subject,"):
-        assert len(read(tmp_path, {"death.parquet": EARLY, "stay.parquet": LATE}).frame) == 3
+def test_files_with_other_names_that_label_one_subject_are_two_tasks(tmp_path):
+    with pytest.raises(DataError, match=r"death.parquet and .*stay.parquet both label subject"):
+        read(tmp_path, {"death.parquet": EARLY, "stay.parquet": LATE})
 
 
 @pytest.mark.filterwarnings("error")

@@ -105,7 +105,7 @@ def test_records_are_cut_at_their_period_and_a_cut_one_has_no_end(years):
 
 
 @pytest.mark.parametrize(
-    ("gap", "n_cut", "kept"), [(None, 1, [7.9, 8, 17, 19, 999]), ("2d", 3, [7.9, 17, 999])]
+    ("gap", "n_cut", "kept"), [("0d", 1, [7.9, 8, 17, 19, 999]), ("2d", 3, [7.9, 17, 999])]
 )
 def test_labels_past_the_period_or_within_the_gap_are_cut(years, gap, n_cut, kept):
     data = years.data(labelled=True, split=TemporalSplit(day(10), day(20), gap))

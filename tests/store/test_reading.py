@@ -6,6 +6,7 @@ import pytest
 from meds_lightning import QuantileBins, TimelineTokens
 from meds_lightning.loading.plan import Step
 from meds_lightning.source import CodedRows
+from meds_lightning.source.cuts import Cuts
 from meds_lightning.store import Spans, Store
 from meds_lightning.transforms.encoding import encode
 from tests.checks import assert_same_batch
@@ -20,7 +21,7 @@ def test_rows_encoded_in_memory_are_served_as_the_cache_serves_them(tmp_path, ba
     roster = events.subjects.select("subject_id", "split")
     ids = roster["subject_id"].to_numpy()
     rows = CodedRows.from_frame(cohort.rows).in_order(ids)
-    shard = encode(events.fit, transforms, roster, rows, cut=ids[:0])
+    shard = encode(events.fit, transforms, roster, rows, Cuts(ids))
     in_memory, step = replace(mapped, store=Store([[shard.columns]])), Step(np.arange(len(roster)))
     assert_same_batch(in_memory.read(step), mapped.read(step))
 

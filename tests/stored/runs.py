@@ -1,4 +1,4 @@
-"""Whole runs of all three front ends, on made-up data: `python -m tests.stored.runs v2`.
+"""Whole runs of all three front ends, on made-up data, as release 0.1.0 wrote them into `v1/`.
 
 Each run leaves what a user would keep: its source, cache, `config.yaml`, fit, and a checkpoint and
 a loader's state from mid-epoch. Beside them go the batches that it served and its predictions.
@@ -248,13 +248,9 @@ def write_run(name, model, data):
         data.episodes("train").to_d3rlpy(folder / "provenance.json")
 
 
-def make(version):
+def make():
     with TemporaryDirectory() as scratch, chdir(scratch):  # Stored files hold the data's path.
         write_sources(Path("sources"))
         for name, (model, data) in RUNS.items():
             write_run(name, model, data)
-        shutil.copytree(scratch, FOLDER / version / "runs")
-
-
-if __name__ == "__main__":
-    make(sys.argv[1])
+        shutil.copytree(scratch, FOLDER / "v1" / "runs")

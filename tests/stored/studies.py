@@ -165,7 +165,3 @@ def make():
         generate("futures/finished")
         generate("futures/unfinished", limit_predict_batches=2)
         shutil.copytree(scratch, FOLDER / "v2" / "runs")
-
-
-if __name__ == "__main__":
-    make()

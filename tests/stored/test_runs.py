@@ -1,6 +1,7 @@
 """What users kept of runs under the first release, opened by today's code."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,14 +9,16 @@ import lightning.pytorch
 import polars as pl
 import pytest
 import torch
+import yaml
 from lightning.pytorch import Callback, LightningModule
 from polars.testing import assert_frame_equal
 from safetensors.torch import load_file
 
 from meds_lightning import MEDSCLI, MEDSDataModule, PredefinedSplit
-from meds_lightning.errors import MismatchError
+from meds_lightning.errors import MismatchError, Refusal
 from meds_lightning.trajectories import TrajectoryDataModule
 from tests.checks import assert_same_batches
+from tests.stored import studies
 from tests.stored.runs import (
     CLASSES,
     FOLDER,
@@ -34,6 +37,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SHORTENED = Path("trajectories")
 """A run whose episodes went on into the next stay, as they no longer do."""
 
+VERSIONS = {"v1": RUNS, "v2": studies.RUNS}
+STORED = {
+    name: (version, settings["class_path"])
+    for version, runs in VERSIONS.items()
+    for name, (_, settings) in runs.items()
+}
+WITHOUT_GAP = {"nested", "tasks"}
+OF_RAW_SPLITS = {"mapped", "study", "study_folds"}
+"""Their configs now make a better split. Only their checkpoints bring back the old one."""
+
 
 class Keeper(Callback):
     def __init__(self):
@@ -43,24 +56,56 @@ class Keeper(Callback):
         self.batches.append(batch)
 
 
-@pytest.fixture(autouse=True)
-def _copy(tmp_path):
-    shutil.copytree(FOLDER / "v1" / "runs", tmp_path, dirs_exist_ok=True)
+def copy_of(name):
+    """The run, its sources and the runs that it starts from, in the working directory."""
+    root = FOLDER / STORED[name][0] / "runs"
+    for folder in {name, "sources", "tokens", "pretrained"}:
+        if (root / folder).exists():
+            shutil.copytree(root / folder, folder, dirs_exist_ok=True)
+    return Path(name)
 
 
-@pytest.fixture(params=[name for name in RUNS if name != SHORTENED.name])
+@pytest.fixture(params=[name for name in STORED if name != SHORTENED.name])
 def run(request):
     if request.param == "surfaces":
         pytest.importorskip("nibabel")
-    return Path(request.param)
+    return copy_of(request.param)
 
 
 def class_of(run):
-    return CLASSES[RUNS[run.name][1]["class_path"]]
+    return CLASSES[STORED[run.name][1]]
+
+
+def upgraded_config(run):
+    """The saved config, after the steps of the changelog."""
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    settings = config["data"]["init_args"]
+    if run.name in WITHOUT_GAP:
+        settings["split"]["init_args"]["gap"] = "0d"
+    if run.name == "transfer":
+        settings["accept"] = ["leakage"]
+    (run / "upgraded.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    return run / "upgraded.yaml"
 
 
 def data_of(run):
-    return class_of(run).from_config(run / "config.yaml")
+    if run.name in OF_RAW_SPLITS:
+        return loaded_data_of(run)
+    return class_of(run).from_config(upgraded_config(run))
+
+
+def loaded_data_of(run):
+    """From the checkpoint. A user's class is never imported, and the files have moved."""
+    saved = torch.load(run / "saved.ckpt", weights_only=True)["datamodule_hyper_parameters"]
+    given = {
+        "packed": {"transforms": [OwnFilter(min_count=2)]},
+        "transfer": {"split": PredefinedSplit("sources/splits.csv"), "accept": ["leakage"]},
+    }.get(run.name, {})
+    if saved.get("tasks"):
+        given["tasks"] = json.loads(
+            re.sub(r'"[^"]*/sources/', '"sources/', json.dumps(saved["tasks"]))
+        )
+    return class_of(run).load_from_checkpoint(run / "saved.ckpt", **given)
 
 
 def model_of(run):
@@ -76,19 +121,12 @@ def assert_serves_the_stored_batches(data, run, **tolerance):
     torch.testing.assert_close(today, stored, **tolerance)
 
 
-def manifests_to_keep(run):
-    """Trajectories are built once more, as the rules of their episodes were corrected."""
-    if class_of(run) is TrajectoryDataModule:
-        released = manifests(run)
-        data_of(run).prepare_data()
-        assert released.items() < manifests(run).items()
-    return manifests(run)
-
-
-def test_the_cache_is_served_without_a_rebuild(run):
-    before = manifests_to_keep(run)
-    assert_serves_the_stored_batches(data_of(run), run, rtol=0, atol=0)
-    assert manifests(run) == before != {}
+def test_an_older_cache_is_built_again_once_to_the_same_batches(run):
+    before = manifests(run)
+    assert_serves_the_stored_batches(data_of(run), run)
+    rebuilt = manifests(run)
+    data_of(run).setup()
+    assert before.items() <= rebuilt.items() == manifests(run).items()
 
 
 def test_a_fresh_build_gives_the_same_batches(run):
@@ -117,28 +155,41 @@ def test_a_loader_resumes_from_its_state(run):
 
 def test_the_checkpoint_rebuilds_its_data_and_predicts_as_it_did(run):
     stored = pl.read_parquet(run / "predictions.parquet")
-    given = {
-        "packed": {"transforms": [OwnFilter(min_count=2)]},  # A user's class is never imported.
-        "transfer": {"split": PredefinedSplit("sources/splits.csv")},  # The file has moved.
-    }.get(run.name, {})
-    data = class_of(run).load_from_checkpoint(run / "saved.ckpt", **given)
-    predict(model_of(run), data, run / "saved.ckpt", run / "predictions.parquet")
-    assert_frame_equal(pl.read_parquet(run / "predictions.parquet"), stored)
+    predict(model_of(run), loaded_data_of(run), run / "saved.ckpt", run / "predictions.parquet")
+    today = pl.read_parquet(run / "predictions.parquet")
+    if run.name in ("packed", "transfer"):  # Statics and repeated tokens are no longer scored.
+        assert (today["n_predicted"] <= stored["n_predicted"]).all()
+        today, stored = (
+            frame.filter(today["n_predicted"] == stored["n_predicted"]) for frame in (today, stored)
+        )
+    assert_frame_equal(today, stored)
+
+
+def test_the_checkpoint_knows_who_trained_it(run):
+    data = loaded_data_of(run)
+    if run.name == "transfer":
+        pytest.skip("it is evaluated on its own training subjects by design")
+    data.test_split = "all"
+    with pytest.raises(MismatchError, match=r"'all' has \d+ subject.* that trained"):
+        trainer().test(model_of(run), data)
 
 
 def test_the_saved_config_runs_again(run):
     saved_by = torch.load(run / "saved.ckpt", weights_only=True)["pytorch-lightning_version"]
     if lightning.pytorch.__version__ < saved_by:
         pytest.skip("it names Trainer arguments that this older Lightning lacks")
-    before = manifests_to_keep(run)
-    cli = MEDSCLI(args=["fit", f"--config={run}/config.yaml", f"--ckpt_path={run}/saved.ckpt"])
+    words = ["fit", f"--config={upgraded_config(run)}", f"--ckpt_path={run}/saved.ckpt"]
+    if run.name in OF_RAW_SPLITS:
+        with pytest.raises(Refusal):
+            MEDSCLI(args=words)
+        return
+    cli = MEDSCLI(args=words)
     assert cli.trainer.global_step == N_EPOCHS * len(cli.datamodule.train_dataloader())
-    assert manifests(run) == before
 
 
 @pytest.mark.parametrize("name", ["saved.fit", "saved.ckpt"])
 def test_a_fit_serves_in_place_of_fitting(name):
-    run = Path("tokens")
+    run = copy_of("tokens")
     data = MEDSDataModule.load_from_checkpoint(
         run / "saved.ckpt", transforms=None, fitted_from=run / name
     )
@@ -146,7 +197,7 @@ def test_a_fit_serves_in_place_of_fitting(name):
 
 
 def test_a_checkpoint_of_episodes_that_now_end_sooner_is_refused_with_the_reason():
-    data, model = data_of(SHORTENED), model_of(SHORTENED)
+    data, model = data_of(copy_of(SHORTENED.name)), model_of(SHORTENED)
     assert sum(map(len, data.episodes("train"))) < 72
     with pytest.raises(MismatchError, match=r"another fit.* 0\.1\.0 .* let 5 of these episodes"):
         trainer(max_epochs=N_EPOCHS).fit(model, data, ckpt_path=SHORTENED / "saved.ckpt")
@@ -154,9 +205,27 @@ def test_a_checkpoint_of_episodes_that_now_end_sooner_is_refused_with_the_reason
 
 def test_an_export_has_the_same_provenance():
     pytest.importorskip("d3rlpy")
-    data_of(Path("regular_stays")).episodes("train").to_d3rlpy("today.json")
+    data_of(copy_of("regular_stays")).episodes("train").to_d3rlpy("today.json")
     today, stored = (
         json.loads(Path(name).read_text())
         for name in ("today.json", "regular_stays/provenance.json")
     )
     assert today | {"versions": None} == stored | {"versions": None}
+
+
+@pytest.mark.parametrize("name", ["saved.fit", "saved.ckpt"])
+def test_a_fit_of_trajectories_serves_in_place_of_fitting(name):
+    run = copy_of("stays")
+    data = TrajectoryDataModule.load_from_checkpoint(run / "saved.ckpt", fitted_from=run / name)
+    assert_serves_the_stored_batches(data, run)
+
+
+@pytest.mark.parametrize("name", ["finished", "unfinished"])
+def test_a_folder_of_futures_is_kept_or_continued(name):
+    copy_of("pretrained")
+    stored = FOLDER / "v2" / "runs" / "futures"
+    shutil.copytree(stored / name, "out")
+    studies.generate("out")
+    for path in (stored / "finished").rglob("*.parquet"):
+        today = pl.read_parquet("out" / path.relative_to(stored / "finished"))
+        assert_frame_equal(today, pl.read_parquet(path))

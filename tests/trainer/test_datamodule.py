@@ -87,7 +87,9 @@ def test_a_resume_is_exact_or_refused_with_both_values(cohort, writer, reader):
 @pytest.mark.parametrize("weights_only", [False, True])
 def test_evaluation_may_change_anything_but_the_fit(cohort, reader, weights_only):
     path, model = saved(cohort.data(**SETTINGS), weights_only=weights_only), Probe()
-    trainer().test(model, reader(cohort.root, batch_size=3, seed=5), path, verbose=False)
+    trainer().test(
+        model, reader(cohort.root, batch_size=3, seed=5, max_seq_len=6), path, verbose=False
+    )
     assert numbers(model.tested) == list(range(7))
     for run in (trainer().validate, trainer().test, trainer().predict):
         with pytest.raises(MismatchError, match="another fit"):
@@ -109,7 +111,7 @@ def test_class_indices_mean_what_they_did_in_training(cohort, tmp_path):
 
 def test_a_checkpoint_without_our_state_is_used_with_a_warning(cohort):
     running = trainer(max_steps=1)
-    running.fit(Probe(), cohort.data().train_dataloader())
+    running.fit(Probe(), iter(list(cohort.data().train_dataloader())))
     running.save_checkpoint("bare.ckpt", weights_only=False)
     with pytest.warns(UserWarning, match="nothing checks"):
         trainer().test(Probe(), cohort.data(), "bare.ckpt", verbose=False)

@@ -175,8 +175,8 @@ def test_a_full_disk_leaves_no_partial_file(cohort, monkeypatch):
         ("meds/data/new/out.parquet", "within data_dir"),
         ("link/out.parquet", "within data_dir"),
         ("meds/labels/out.parquet", "within task_labels_dir"),
-        ("meds/metadata/subject_splits.parquet", "only what it wrote itself"),
-        ("folder.parquet", "only what it wrote itself"),
+        ("meds/metadata/subject_splits.parquet", "so it is left alone"),
+        ("folder.parquet", "so it is left alone"),
         ("notes/out.parquet", "cannot be written"),
     ],
 )

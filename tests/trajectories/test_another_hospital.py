@@ -120,16 +120,18 @@ def test_a_checkpoint_brings_its_fit(first, second):
         second(fitted_from=checkpoint("bare.ckpt", fit_in_checkpoint=False)).setup()
 
 
-def test_a_checkpoint_with_nothing_fitted_warns_under_another_fold(first):
+def test_a_checkpoint_with_nothing_fitted_is_refused_under_another_fold(first):
     def fold(number):
         settings = {"actions": {"fluid": "^FLUID"}, "normalize": False}
         return study(first / "meds", **settings, split=KFoldSplit(2, number))
 
     state = fold(0).state_dict()
-    with warnings.catch_warnings(action="error", category=LeakageWarning):
-        fold(0).load_state_dict(state)
-    with pytest.warns(LeakageWarning, match=r"on 20 subject id\(s\) that are now in 'tuning'"):
-        fold(1).load_state_dict(state)
+    same, other = fold(0), fold(1)
+    for data in (same, other):
+        data.load_state_dict(state)
+    assert len(same.val_dataloader())
+    with pytest.raises(MismatchError, match=r"'tuning' has 20 subject\(s\) that trained"):
+        other.val_dataloader()
 
 
 @pytest.mark.parametrize(
@@ -213,7 +215,7 @@ def test_a_file_that_is_no_such_fit_is_refused(first, second):
 def test_evaluating_on_the_fits_own_trainers_is_a_leak(first, second):
     same = study(first / "meds", fitted_from=first / "fit", test_split="all")
     same.setup("fit")
-    with pytest.raises(LeakageWarning, match="'all' has 30 subject"):
+    with pytest.raises(MismatchError, match="'all' has 30 subject"):
         same.setup("test")
     resplit = study(first / "meds", fitted_from=first / "fit", split=PatientSplit((0.5, 0, 0.5)))
     with pytest.raises(LeakageWarning, match=r"'held_out' has \d+ subject"):

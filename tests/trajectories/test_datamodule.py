@@ -24,7 +24,12 @@ from meds_lightning.trajectories import (
     SofaReward,
     TrajectoryDataModule,
 )
-from tests.checks import assert_every_sample_once, assert_resumes_exactly, assert_same_batches
+from tests.checks import (
+    as_version_1,
+    assert_every_sample_once,
+    assert_resumes_exactly,
+    assert_same_batches,
+)
 from tests.cohorts import Cohort
 from tests.trajectories.stays import ADMIT, DIED, hospital, random_entries, record, stay
 
@@ -191,8 +196,7 @@ def test_rewards_and_returns_keep_their_precision_under_true_half_precision(make
 
 def test_a_released_checkpoint_with_the_same_fit_but_longer_episodes_is_doubted(make):
     data = make(normalize=False, actions={"fluid": "^FLUID"})
-    state = data.state_dict()
-    del state["episode_rules"]
+    state = as_version_1(data.state_dict())
     with pytest.warns(DataWarning, match="past a death or into the next stay"):
         data.load_state_dict(state)
 

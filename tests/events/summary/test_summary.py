@@ -92,7 +92,7 @@ def test_what_training_alone_leaves_out(tmp_path):
 def test_labels_that_a_temporal_split_cuts(tmp_path):
     entries = rows((1, 0, "A"), (2, 0, "A"), (3, 15, "A"), (4, 25, "A"))
     marks = labels((1, 1, True), (1, 11, True), (2, 12, True), (3, 21, True), (4, 26, True))
-    split = TemporalSplit(day(10).isoformat(), day(20).isoformat())
+    split = TemporalSplit(day(10).isoformat(), day(20).isoformat(), "0d")
     summary = summary_of(Cohort(entries, None, marks), tmp_path, min_count=1, split=split)
     cut = summary["left_out"].filter(what="labels past their split's period")
     assert cut.select("split", "count").rows() == [("train", 2), ("tuning", 1)]
