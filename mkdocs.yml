@@ -65,6 +65,7 @@ nav:
       - splits.md
       - preprocessing.md
       - fits.md
+      - privacy.md
       - inspect.md
       - cache.md
   - Training:
@@ -72,6 +73,7 @@ nav:
       - batch.md
       - tasks.md
       - fields.md
+      - guard.md
       - command-line.md
       - distributed.md
       - pretraining.md
@@ -91,4 +93,5 @@ nav:
           - api/meds_lightning.signals.md
           - api/meds_lightning.errors.md
       - performance.md
+      - CHANGELOG.md.md
       - architecture.md

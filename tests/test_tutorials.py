@@ -72,7 +72,7 @@ def test_pretraining_zero_shot_and_fine_tuning():
 
 
 def test_a_second_hospital():
-    warnings.simplefilter("default", ShiftWarning)  # Until the page itself makes it an error.
+    warnings.simplefilter("default", ShiftWarning)  # Its data is in other units on purpose.
     names = follow("how-to/second-hospital.md")
     assert names["flagged"].select("code", "reason").rows() == [
         ("VITAL//TEMPERATURE", "values far off")

@@ -64,4 +64,5 @@ def test_no_call_to_warn_lacks_a_class():
     ]
     # The last argument is the class, or else a warning that was made with one.
     kinds = {ast.unparse(call.args[-1]) for call in calls} - {"warning"}
-    assert kinds == {"DataWarning", "LeakageWarning", "SettingWarning", "ShiftWarning"}
+    assert "DataWarning" in kinds
+    assert all(issubclass(getattr(errors, kind), errors.MEDSWarning) for kind in kinds)

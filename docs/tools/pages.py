@@ -13,6 +13,7 @@ from mkdocs.structure.files import File, InclusionLevel
 
 REPOSITORY = Path(__file__).parents[2]
 PACKAGES = ["", ".models", ".generation", ".trajectories", ".signals", ".errors"]
+AT_THE_TOP = {"index.md": "README.md", "CHANGELOG.md.md": "CHANGELOG.md"}
 FOLDERS = ["configs", "examples"]
 
 _DATA_MODULE = (
@@ -80,7 +81,7 @@ def _listings():
 
 
 def on_files(files, config):
-    pages = {"index.md": (REPOSITORY / "README.md").read_text()}
+    pages = {page: (REPOSITORY / name).read_text() for page, name in AT_THE_TOP.items()}
     for suffix in PACKAGES:
         pages[f"api/meds_lightning{suffix}.md"] = _api(import_module(f"meds_lightning{suffix}"))
     for name, text in pages.items():
@@ -95,7 +96,7 @@ def on_files(files, config):
 def on_page_markdown(markdown, page, **_):
     """Turn each link's place in the repository into its place in the site."""
     here = posixpath.dirname(page.file.src_uri)
-    origin = "" if page.file.src_uri == "index.md" else f"docs/{here}"
+    origin = "" if page.file.src_uri in AT_THE_TOP else f"docs/{here}"
 
     def relink(link):
         target = posixpath.normpath(posixpath.join(origin, link[1]))

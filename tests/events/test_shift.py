@@ -101,7 +101,8 @@ def test_one_warning_names_each_code_and_its_evidence(fits, tmp_path, recipe):
     assert caught(lambda: site(ABROAD, tmp_path, fits[recipe]).setup("test")) == []
     frame = ABROAD.pipe(converted("TEMP", VALUE * 1.8 + 32)).pipe(converted("GLUCOSE", VALUE / 18))
     data = site(frame.pipe(renamed("HEIGHT")), tmp_path, released(fits[recipe]))
-    [warning] = caught(lambda: data.setup("test"))
+    warning, no_trainers = caught(lambda: data.setup("test"))
+    assert "there is no list of who did" in str(no_trainers)
     assert isinstance(warning, ShiftWarning)
     for words in (
         "TEMP: its median is 98.",

@@ -85,7 +85,7 @@ def test_zsaces_labels_our_files_with_the_task_of_the_manual(mimic):
     if not (BIN / "ZSACES_label").exists():
         pytest.skip("meds-trajectory-evaluation is not installed")
     settings = {"n_futures": 1, "max_new_tokens": 4_096, "horizon": "30d", "outcome": "^MEDS_DEATH"}
-    out = generate(*mimic, **settings)
+    out = generate(*mimic, **settings, max_unresolved=1)
     ends = trajectories(out, "train").filter(pl.col("code").str.starts_with("FUTURE_END//"))
     reason = ends["code"].str.strip_prefix("FUTURE_END//")
     assert {"outcome", "budget", "horizon"} <= set(reason)
