@@ -91,7 +91,7 @@ def _write_samples(folder: Path, n_values: int) -> None:
 def _merge_samples(folder: Path) -> str:
     from meds_lightning import QuantileBins
     from meds_lightning.cache import map_frame
-    from meds_lightning.transforms.fitting import Summaries
+    from meds_lightning.fit.fitting import Summaries
 
     before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     QuantileBins().merge(Summaries(sorted(folder.iterdir()), map_frame))

@@ -4,17 +4,17 @@ Names that need torch or Lightning are imported on first use. Lightning takes se
 neither `meds-lightning prepare` nor the workers of a preparation have any use for it.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import wrapt
 
 from meds_lightning.events.draws import ByClass, ByLength, Draws
-from meds_lightning.events.user_fields.base import Field
-from meds_lightning.events.user_fields.clocks import TokenAge, VisitIndex
-from meds_lightning.events.user_fields.column import Column
-from meds_lightning.events.user_fields.grid import Grid
+from meds_lightning.events.fields.base import Field
+from meds_lightning.events.fields.clocks import TokenAge, VisitIndex
+from meds_lightning.events.fields.column import Column
+from meds_lightning.events.fields.grid import Grid
+from meds_lightning.fit.vocabulary import Vocabulary
 from meds_lightning.labels.specs import Labels, Survival
 from meds_lightning.splits import KFoldSplit, PatientSplit, PredefinedSplit, Split, TemporalSplit
 from meds_lightning.transforms import (
@@ -27,7 +27,6 @@ from meds_lightning.transforms import (
     TimeGapTokens,
     TimelineTokens,
     Transform,
-    Vocabulary,
 )
 
 if TYPE_CHECKING:
@@ -86,16 +85,12 @@ _LAZY = {
     "NextCodeModel": "models",
 }
 _PUBLIC_PACKAGES = ("generation", "models", "signals", "trajectories")
-_FORMER_MODULES = ("batches", "datamodule", "dataset", "predictions")
-"""Programs and YAML may reach public classes through these paths. Each is the package itself."""
-
-sys.modules.update({f"{__name__}.{name}": sys.modules[__name__] for name in _FORMER_MODULES})
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
-    if name in (*_PUBLIC_PACKAGES, *_FORMER_MODULES):
+    if name in _PUBLIC_PACKAGES:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -27,15 +27,23 @@ _NAME_OF = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 def array_content(arrays: Mapping[str, NDArray[Any]], facts: object = None) -> Content:
-    """A file of these arrays, and of `facts` as JSON. The widest come first, to align them all."""
-    header: dict[str, Any] = {"__metadata__": {"facts": json.dumps(facts, sort_keys=True)}}
-    pieces, at = [], 0
+    """A file of these arrays, and of `facts` as JSON, as `ArrayFile` maps it."""
+    return safetensors_content(arrays, {"facts": json.dumps(facts, sort_keys=True)})
+
+
+def safetensors_content(
+    arrays: Mapping[str, NDArray[Any]], metadata: Mapping[str, str], align: int = 8
+) -> Content:
+    """The data starts at a multiple of `align` bytes. The widest come first, to align them all."""
+    header: dict[str, Any] = {"__metadata__": dict(metadata)}
+    pieces, start = [], 0
     for name, array in sorted(arrays.items(), key=lambda it: (-it[1].itemsize, it[0])):
-        place = [at, at := at + array.nbytes]
+        place = [start, start + array.nbytes]
         header[name] = {"dtype": _NAME_OF[array.dtype], "shape": array.shape, "data_offsets": place}
         pieces.append(array.ravel().view(np.uint8).data)
+        start += array.nbytes
     text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-(8 + len(text)) % align)
     return [len(text).to_bytes(8, "little"), text, *pieces]
 
 

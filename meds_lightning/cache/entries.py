@@ -11,7 +11,7 @@ from typing import Any
 
 from meds_lightning.cache.access import Access
 from meds_lightning.cache.files import write_atomically
-from meds_lightning.cache.fingerprints import Fingerprint, Memo, Stamp
+from meds_lightning.cache.fingerprints import FileStat, Fingerprint, Memo
 from meds_lightning.cache.workspace import Workspace
 from meds_lightning.errors import CacheError, Refusal
 
@@ -44,7 +44,7 @@ class Entry:
         """The path of one of its files, which is still what it was when the entry was opened."""
         known = self.files[name]
         with suppress(Refusal):
-            untouched = Stamp.of(known.path).is_like(known.stamp)
+            untouched = FileStat.of(known.path).is_like(known.stamp)
             if untouched or Fingerprint.of(known.path).sha256 == known.sha256:
                 return known.path
         raise CacheError(

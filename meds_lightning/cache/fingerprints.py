@@ -35,7 +35,7 @@ def _hash_ends(path: Path) -> str:
         return hashlib.sha256(first + file.read()).hexdigest()[:32]
 
 
-class Stamp(NamedTuple):
+class FileStat(NamedTuple):
     """What changes when a file does. An edit can restore size and mtime, but not ctime."""
 
     size: int
@@ -44,14 +44,14 @@ class Stamp(NamedTuple):
     inode: int
 
     @classmethod
-    def of(cls, path: Path) -> "Stamp":
+    def of(cls, path: Path) -> "FileStat":
         try:
             stat = path.stat()
         except FileNotFoundError as error:
             raise MissingPathError(f"{path} does not exist. Restore it or fix the path.") from error
         return cls(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
 
-    def is_like(self, other: "Stamp") -> bool:
+    def is_like(self, other: "FileStat") -> bool:
         """But for the inode, which a mounted bucket makes up anew on each machine and mount."""
         return self[:3] == other[:3]
 
@@ -65,13 +65,13 @@ class Stamp(NamedTuple):
 @dataclass(frozen=True)
 class Fingerprint:
     path: Path
-    stamp: Stamp
+    stamp: FileStat
     sha256: str
 
     @classmethod
     def of(cls, path: Path) -> "Fingerprint":
         """Stamped before it is read, so that a change in mid-read fails `check`."""
-        stamp = Stamp.of(path)
+        stamp = FileStat.of(path)
         if stamp.is_within(_CLOCK_TICK):
             time.sleep(_CLOCK_TICK)
         try:
@@ -81,7 +81,7 @@ class Fingerprint:
 
     def check(self) -> None:
         """Call this after reading the file, before keeping anything that was made from it."""
-        if not Stamp.of(self.path).is_like(self.stamp):
+        if not FileStat.of(self.path).is_like(self.stamp):
             raise DataError(
                 f"{self.path} changed while it was being read. "
                 "Wait until whatever writes it has finished, then run again."
@@ -96,13 +96,13 @@ class Memo:
 
     def __init__(self, root: Path, access: Access = OWNER) -> None:
         self._root, self._access = root, access
-        self._known: dict[str, tuple[Stamp, str]] = {}
+        self._known: dict[str, tuple[FileStat, str]] = {}
         self._ends: dict[str, str] = {}
         """By a file's SHA-256, that of its first and last bytes."""
 
     def fingerprint(self, paths: Iterable[Path]) -> list[Fingerprint]:
         names = {path: os.path.relpath(path, self._root) for path in paths}
-        stamps = {path: Stamp.of(path) for path in names}
+        stamps = {path: FileStat.of(path) for path in names}
         found = self._recall(names, stamps)
         if len(found) < len(names):
             self._load()
@@ -126,7 +126,9 @@ class Memo:
         self._remove_temporaries()
         (self._root / MEMO).unlink(missing_ok=True)
 
-    def _recall(self, names: dict[Path, str], stamps: dict[Path, Stamp]) -> dict[Path, Fingerprint]:
+    def _recall(
+        self, names: dict[Path, str], stamps: dict[Path, FileStat]
+    ) -> dict[Path, Fingerprint]:
         known = {path: self._known[name] for path, name in names.items() if name in self._known}
         return {
             path: Fingerprint(path, stamps[path], sha256)
@@ -146,7 +148,7 @@ class Memo:
             content = json.loads((self._root / MEMO).read_bytes())
             if (content["format"], content["version"]) == (_FORMAT, _VERSION):
                 files = content["files"]
-                self._known |= {name: (Stamp(*stamp), sha256) for name, stamp, sha256 in files}
+                self._known |= {name: (FileStat(*stamp), sha256) for name, stamp, sha256 in files}
                 self._ends |= content.get("ends", {})
 
     def _save(self) -> None:

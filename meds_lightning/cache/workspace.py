@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from meds_lightning.cache.access import OWNER, Access
 from meds_lightning.cache.files import Content, pieces_of, write_atomically
-from meds_lightning.cache.fingerprints import Fingerprint, Stamp, sha256_of
+from meds_lightning.cache.fingerprints import FileStat, Fingerprint, sha256_of
 from meds_lightning.errors import CacheError
 
 T = TypeVar("T")
@@ -76,7 +76,9 @@ class Workspace:
                 if not (path.exists() and sha256_of(path) == digest.hexdigest()):
                     write_atomically(path, content, self.access, self.scratch)
                 if path.parent == self.root:
-                    receipt.write_text(json.dumps([path.name, Stamp.of(path), digest.hexdigest()]))
+                    receipt.write_text(
+                        json.dumps([path.name, FileStat.of(path), digest.hexdigest()])
+                    )
 
     def made(self) -> list[Fingerprint]:
         """Each file as it was written. While its stamp is the same, it needs no hashing."""
@@ -84,7 +86,7 @@ class Workspace:
         for receipt in self.scratch.glob(".*.made"):
             with suppress(OSError, ValueError):
                 name, stamp, sha256 = json.loads(receipt.read_bytes())
-                found.append(Fingerprint(self.root / name, Stamp(*stamp), sha256))
+                found.append(Fingerprint(self.root / name, FileStat(*stamp), sha256))
         return found
 
     def names(self) -> set[str]:

@@ -10,11 +10,13 @@ from jsonargparse import ArgumentParser
 from meds_lightning.cli.prepare import front_end_of
 from meds_lightning.errors import SettingError
 from meds_lightning.events.front_end import EventFrontEnd
-from meds_lightning.events.summary.tables import MIN_COUNT, summarize
+from meds_lightning.findings import MIN_COUNT
 from meds_lightning.inspection import page
 from meds_lightning.inspection.subject import subject_lines
+from meds_lightning.inspection.summary.tables import summarize
 from meds_lightning.inspection.terminal import summary_lines
 from meds_lightning.inspection.wording import Report
+from meds_lightning.loading.front_end import NoConsole
 from meds_lightning.settings import arguments
 
 
@@ -34,7 +36,7 @@ def run(command: str, args: list[str]) -> None:
     if target:
         page.check_target(target)
 
-    front_end.tells_counts = False
+    front_end.console = NoConsole()  # The report has the findings, with small counts hidden.
     if given.subject is not None:
         _print(subject_lines(front_end, given.subject))
     if given.subject is None or target:

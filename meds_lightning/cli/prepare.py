@@ -9,7 +9,7 @@ from meds_lightning.loading.front_end import FrontEnd
 from meds_lightning.settings.config import named_classes, parse_data
 
 _MODULE = "MEDSDataModule"
-_NAMES = {_MODULE, f"meds_lightning.{_MODULE}", f"meds_lightning.datamodule.{_MODULE}"}
+_NAMES = {_MODULE, f"meds_lightning.{_MODULE}"}
 
 
 def front_end_of(parser: ArgumentParser, args: list[str]) -> tuple[FrontEnd[Any, Any], Namespace]:

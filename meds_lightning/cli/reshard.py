@@ -2,6 +2,9 @@
 
 from argparse import ArgumentParser
 
+from meds_lightning.findings import (
+    report_lines,
+)
 from meds_lightning.settings import arguments
 from meds_lightning.source.resharding import reshard
 
@@ -20,9 +23,6 @@ def run(command: str, args: list[str]) -> None:
     print(
         f"Read {done.n_rows:,} rows of {done.n_subjects:,} subjects from {done.n_files:,} file(s)."
     )
-    repaired = {
-        "values left empty, as they are not finite": done.noticed.n_non_finite,
-        "times rounded down to the microsecond": done.noticed.n_rounded,
-    }
-    print(*(f"  {n:,} {what}\n" for what, n in repaired.items() if n), sep="", end="")
+    for line in report_lines(done.tally.findings()):
+        print(line)
     print(f"Wrote them as {done.n_shards:,} shard(s) to {out}")

@@ -9,11 +9,14 @@ from pathlib import Path
 
 import polars as pl
 
+from meds_lightning.arrays import digest
 from meds_lightning.cache import Workspace, frame_bytes
 from meds_lightning.cache.workspace import run_all
 from meds_lightning.cohort.identities import assignment_digest
 from meds_lightning.cohort.parts import CohortPart
-from meds_lightning.loading.arrays import digest
+from meds_lightning.findings import (
+    Finding,
+)
 from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.source import Shard, fold, life, times_of
 from meds_lightning.source.code_map import CodeMap
@@ -70,12 +73,12 @@ class Cohort:
         tasks = [partial(_count_mapped, part, self.code_map) for part in self.parts]
         return sum(run_all(tasks, executor, "Counting mapped rows"), Counter())
 
-    def doubts_of_map(self) -> list[str]:
+    def check_map(self) -> list[Finding]:
         if self.code_map is None:
             return []
         codes = (RowFile(part.path).codes().to_frame() for part in self.parts)
         distinct = fold(codes, lambda batch: pl.concat(batch).unique())
-        return self.code_map.doubts(distinct.to_series())
+        return list(self.code_map.findings(distinct.to_series()))
 
 
 def survey(

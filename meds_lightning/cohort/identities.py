@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from meds_lightning.arrays import Array, Ints, digest
 from meds_lightning.cache import read_frame
 from meds_lightning.errors import Refusal
-from meds_lightning.loading.arrays import Array, Ints, digest
 from meds_lightning.loading.subjects import MARKS, Subjects, in_order, records_of
 from meds_lightning.settings.recipes import plain, revive
 from meds_lightning.settings.split_names import TRAIN

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from meds_lightning.errors import SettingError
-from meds_lightning.events.fields import StaticMode
+from meds_lightning.events.layout import StaticMode
 from meds_lightning.events.modes import BatchMode
 from meds_lightning.loading.batch import TensorBatch, keeps_precision
 

@@ -11,16 +11,15 @@ import polars as pl
 
 from meds_lightning.errors import SettingError
 from meds_lightning.events.dataset import MEDSDataset
-from meds_lightning.events.fields import FieldInfo
+from meds_lightning.events.fields.base import FieldInfo, fillers_of
 from meds_lightning.events.front_end import EventFrontEnd
-from meds_lightning.events.summary.tables import MIN_COUNT, summarize
 from meds_lightning.events.tabulation import Tabulation
-from meds_lightning.events.user_fields.base import fillers_of
+from meds_lightning.findings import MIN_COUNT
+from meds_lightning.fit.vocabulary import Vocabulary
 from meds_lightning.labels.kinds import TaskInfo, count_lone_classes, lone_classes
 from meds_lightning.settings.split_names import ALL, TRAIN, resolve_split
 from meds_lightning.trainer.datamodule import DataModule
 from meds_lightning.trainer.hyperparameters import arguments_of
-from meds_lightning.transforms import Vocabulary
 
 
 class MEDSDataModule(DataModule[MEDSDataset]):
@@ -60,7 +59,7 @@ class MEDSDataModule(DataModule[MEDSDataset]):
     @property
     def field_info(self) -> dict[str, FieldInfo]:
         """For each name in `fields`, a dict of its `size` and its `columns`."""
-        fillers = fillers_of(self.front_end.serving.fields, self.front_end.field_setting)
+        fillers = fillers_of(self.front_end.serving.fields, self.front_end.field_context)
         return {name: filler.info for name, filler in fillers.items()}
 
     @property
@@ -81,6 +80,8 @@ class MEDSDataModule(DataModule[MEDSDataset]):
 
         A figure that rests on fewer than `min_count` subjects is null.
         """
+        from meds_lightning.inspection.summary.tables import summarize  # It builds on this folder.
+
         return summarize(self.front_end, min_count)
 
     def shift(self, split: str = ALL) -> pl.DataFrame:
@@ -120,7 +121,7 @@ class MEDSDataModule(DataModule[MEDSDataset]):
             raise SettingError(
                 "tabulate looks back from prediction times, so it needs task_labels_dir or tasks."
             )
-        tabulation = Tabulation.checked(front_end.field_setting, lookbacks, aggregates, max_codes)
+        tabulation = Tabulation.checked(front_end.field_context, lookbacks, aggregates, max_codes)
         training = None
         if TRAIN in front_end.prepared.splits and front_end.prepared.events.is_fitted_here:
             training = self.train_dataset.by_label().reader

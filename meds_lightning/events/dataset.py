@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 from nested_ragged_tensors.ragged_numpy import JointNestedRaggedTensorDict
 
+from meds_lightning.arrays import Ints, digest
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.modes import NestedMode
 from meds_lightning.events.ragged import StaticData, read_ragged, read_statics
 from meds_lightning.events.reader import SampleReader
-from meds_lightning.loading.arrays import Ints, digest
 from meds_lightning.loading.dataset import BatchDataset
 from meds_lightning.loading.orders import Order
 from meds_lightning.loading.plan import Step

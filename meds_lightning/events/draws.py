@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from numbers import Real
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from meds_lightning.arrays import Ints, ranges
 from meds_lightning.errors import SettingError
 from meds_lightning.events.samples import Samples
 from meds_lightning.events.windows import EventWindows
 from meds_lightning.labels.kinds import MEDS_COLUMNS
-from meds_lightning.loading.arrays import Ints, ranges
+from meds_lightning.settings.arguments import number
 from meds_lightning.settings.recipes import Recipe, stored_as
 
 _MAX_DRAWS = 100_000_000
@@ -47,7 +47,7 @@ class ByLength(Draws):
     power: float = 1.0
 
     def __post_init__(self) -> None:
-        _check_power(self.power)
+        number("power", self.power)
 
     def counts(self, samples: pl.DataFrame) -> ArrayLike:
         windows = (samples["length"] / samples["room"]).to_numpy() ** self.power
@@ -68,7 +68,7 @@ class ByClass(Draws):
     task: str | None = None
 
     def __post_init__(self) -> None:
-        _check_power(self.power)
+        number("power", self.power)
 
     def counts(self, samples: pl.DataFrame) -> ArrayLike:
         labels = samples.drop("subject_id", "length", "room", "prediction_time", strict=False)
@@ -125,8 +125,3 @@ def _checked(draws: Draws, given: ArrayLike, n_samples: int) -> Ints:
             f"{_MAX_DRAWS:,}. Lower its power, or raise max_seq_len."
         )
     return counts.astype(np.int64)
-
-
-def _check_power(power: object) -> None:
-    if isinstance(power, bool) or not (isinstance(power, Real) and 0 <= float(power) < np.inf):
-        raise SettingError(f"power={power!r} is not valid: use a number from 0 up, such as 0.5.")

@@ -11,16 +11,28 @@ import polars as pl
 
 from meds_lightning.errors import DataError, SettingError, ShiftWarning
 from meds_lightning.events.batch import MEDSBatch
+from meds_lightning.events.fields.base import (
+    Field,
+    FieldContext,
+    clocks_of,
+    fillers_of,
+    source_columns_of,
+)
+from meds_lightning.events.fields.clock_columns import ClockColumns
 from meds_lightning.events.front_end import EventFrontEnd
-from meds_lightning.events.names import RESERVED
+from meds_lightning.events.layout import RESERVED
+from meds_lightning.events.reach import check_reach
 from meds_lightning.events.reader import SampleReader
 from meds_lightning.events.serving import Serving
-from meds_lightning.events.user_fields.base import Field, Setting, fillers_of, of_type
-from meds_lightning.events.user_fields.clock_columns import ClockColumns
-from meds_lightning.events.user_fields.clocks import Clock
-from meds_lightning.events.user_fields.column import Column
+from meds_lightning.findings import (
+    Tally,
+    warn,
+)
+from meds_lightning.fit.encoding import encode
+from meds_lightning.fit.pipeline import extra_columns
 from meds_lightning.fit.recipe import FitRecipe
 from meds_lightning.fit.saved import SavedFit
+from meds_lightning.fit.vocabulary import Vocabulary
 from meds_lightning.labels.files import LabelRows
 from meds_lightning.labels.kinds import MEDS_COLUMNS
 from meds_lightning.labels.specs import Survival
@@ -38,12 +50,9 @@ from meds_lightning.source.code_map import CodeMap
 from meds_lightning.source.columns import Columns, id_column, require
 from meds_lightning.source.cuts import Cuts
 from meds_lightning.source.rows import time_series
-from meds_lightning.source.shards import Noticed, checked_rows, columns_to_read
+from meds_lightning.source.shards import checked_rows, columns_to_read, times_are_zoned
 from meds_lightning.store import Store
 from meds_lightning.store.columns import EVENT_TIME
-from meds_lightning.transforms import Vocabulary
-from meds_lightning.transforms.encoding import encode
-from meds_lightning.transforms.pipeline import extra_columns
 
 _OF_DATASETS = {"data_dir", "task_labels_dir", "tasks", "split", "draws"}
 _ROWS, _INDEX = Path("rows"), Path("index")
@@ -70,9 +79,9 @@ class MEDSEncoder:
             given["transforms"], given["normalization"], given["unknown_codes"]
         )
         self._transforms = recipe.following(self._fit).transforms
-        self._columns = [column.source for column in of_type(Column, fields)]
-        self._clocks = of_type(Clock, fields)
-        setting = Setting(self._fit, self._transforms, self._serving.selection.max_history)
+        self._columns = source_columns_of(fields)
+        self._clocks = clocks_of(fields)
+        setting = FieldContext(self._fit, self._transforms, self._serving.selection.max_history)
         self._fillers = fillers_of(fields, setting)
         map_path = arguments.optional_path("code_map", given["code_map"])
         self._code_map = CodeMap.read(map_path) if map_path else None
@@ -96,15 +105,15 @@ class MEDSEncoder:
                 sees the events at or before its time. Without it, each subject's latest window
                 is a sample, by ascending id, and `max_history` counts back from its last event.
         """
-        noticed = Noticed()
-        subjects, store = self._store(self._read(rows, noticed))
+        tally = Tally()
+        subjects, store = self._store(self._read(rows, tally))
         has_dates = index is not None and rows.schema["time"] == pl.Date
         subjects = subjects.with_columns(is_dated=pl.col("at_midnight") & has_dates)
         if index is None:
-            times = LabelRows(_latest(subjects, store), bool(noticed.zoned))
+            times = LabelRows(_latest(subjects, store), bool(times_are_zoned(tally)))
         else:
             times = _read_index(index, subjects)
-        task = Task.match(times, subjects, noticed.zoned, _INDEX)
+        task = Task.match(times, subjects, times_are_zoned(tally), _INDEX)
         serving = self._serving
         records, samples, _ = serving.selection.select(subjects, store, task, ALL, training=False)
         no_targets = Targets(pl.DataFrame(), {})
@@ -119,18 +128,23 @@ class MEDSEncoder:
             self._fillers,
         )
         reader = reader.sharing(keep_order=True)
+        if index is not None and serving.selection.max_history:
+            warn(check_reach(reader, "encoded"))
         batch = reader.read(Step(np.arange(len(reader.samples))))
         if index is None:
             batch.prediction_time = batch.age_years = None
         return self._batch_transform(batch) if self._batch_transform else batch
 
-    def _read(self, frame: pl.DataFrame, noticed: Noticed) -> CodedRows:
+    def _read(self, frame: pl.DataFrame, tally: Tally) -> CodedRows:
         _check_frame(_ROWS, frame)
         extra = extra_columns(self._transforms, self._columns)
         require(_ROWS, frame.columns, *extra)
         columns = _columns(_ROWS, frame.select(columns_to_read(_ROWS, frame.columns, extra)))
-        rows = CodedRows.merge([checked_rows(columns, extra, noticed)])
-        return self._code_map.apply(rows) if self._code_map else rows
+        rows = CodedRows.merge([checked_rows(columns, extra, tally)])
+        if self._code_map is None:
+            return rows
+        warn(self._code_map.findings(rows.codes.drop_nulls(), is_whole_source=False))
+        return self._code_map.apply(rows)
 
     def _store(self, rows: CodedRows) -> tuple[pl.DataFrame, Store]:
         """The rows as a cache of one shard would hold them, and its table of subjects."""
@@ -214,7 +228,8 @@ def _read_index(index: pl.DataFrame, subjects: pl.DataFrame) -> LabelRows:
     require(_INDEX, index.columns, *names)
     columns = _columns(_INDEX, index.select(names))
     ids, times = columns.subject_ids(), columns.complete(columns.times("prediction_time"))
-    if len(absent := ids.filter(~ids.is_in(subjects["subject_id"].implode()))):
+    absent = ids.filter(~ids.is_in(subjects["subject_id"].implode()))
+    if len(absent):
         raise DataError(
             f"index has subject {absent[0]}, and rows has no row of it. Add its rows, or leave it "
             "out of index."

@@ -1,6 +1,5 @@
 """What `MEDSDataModule` serves, without Lightning or torch, so that `prepare` starts fast."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,27 +8,26 @@ from typing import TYPE_CHECKING, Any
 from meds_lightning.cohort.source import Source
 from meds_lightning.errors import SettingError
 from meds_lightning.events.draws import Draws, check_windows
-from meds_lightning.events.fields import PaddingSide, StaticMode
+from meds_lightning.events.fields.base import (
+    Field,
+    FieldContext,
+    checked_fields,
+    clocks_of,
+    fillers_of,
+    source_columns_of,
+)
 from meds_lightning.events.labelling import LabelFiles, LabelSource
+from meds_lightning.events.layout import RESERVED, PaddingSide, StaticMode
 from meds_lightning.events.limits import check_batch_size
 from meds_lightning.events.modes import BatchMode
-from meds_lightning.events.names import RESERVED
 from meds_lightning.events.preparation import prepare_events
 from meds_lightning.events.prepared import PreparedEvents
-from meds_lightning.events.reach import reach_warnings
+from meds_lightning.events.reach import check_reach
 from meds_lightning.events.reader import SampleReader
 from meds_lightning.events.serving import Serving, applicable_inputs, comparable_inputs
 from meds_lightning.events.split_samples import load_samples
-from meds_lightning.events.user_fields.base import (
-    Field,
-    Setting,
-    checked_fields,
-    fillers_of,
-    of_type,
-)
-from meds_lightning.events.user_fields.clocks import Clock
-from meds_lightning.events.user_fields.column import Column
 from meds_lightning.events.windows import Strategy
+from meds_lightning.fit.learnt import Normalization, UnknownCodes
 from meds_lightning.fit.recipe import FitRecipe
 from meds_lightning.fit.saved import SavedFit
 from meds_lightning.labels.front_end import TaskFrontEnd
@@ -45,7 +43,6 @@ from meds_lightning.settings.recipes import revive
 from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.splits import Split
 from meds_lightning.transforms import Transform
-from meds_lightning.transforms.fit import Normalization, UnknownCodes
 
 if TYPE_CHECKING:
     from meds_lightning.events.batch import MEDSBatch
@@ -178,9 +175,9 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
         return MEDSBatch
 
     @property
-    def field_setting(self) -> Setting:
+    def field_context(self) -> FieldContext:
         events = self.prepared.events
-        return Setting(events.fit, events.transforms, self.serving.selection.max_history)
+        return FieldContext(events.fit, events.transforms, self.serving.selection.max_history)
 
     def dataset(self, split: str, training: bool | None = None) -> "MEDSDataset":
         dataset = super().dataset(split, training)
@@ -213,15 +210,13 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
 
     def _prepare(self) -> PreparedEvents:
         fields, label_paths = self.serving.fields, self.labels.find()
-        recipe = self._recipe.with_columns(column.source for column in of_type(Column, fields))
+        recipe = self._recipe.with_columns(source_columns_of(fields))
         source = Source.find(self.storage, self._split, self._code_map, self.fitted_from is None)
         events = prepare_events(source, recipe, self.fitted_from)
         if events.traces and not self.fitted_from and "leakage" not in self.accept:
             raise SettingError(f"{events.traces} To go on regardless, pass accept=['leakage'].")
         labels = LabelFiles.of(self.labels, label_paths, source.cache)
-        return PreparedEvents(
-            events, labels, of_type(Clock, fields), self.serving.layout.mode.is_nested
-        )
+        return PreparedEvents(events, labels, clocks_of(fields), self.serving.layout.mode.is_nested)
 
     def _make_dataset(self, split: str, training: bool) -> "MEDSDataset":
         from meds_lightning.events.dataset import MEDSDataset
@@ -244,15 +239,15 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
             windows,
             serving.layout,
             self.seed,
-            fillers_of(serving.fields, self.field_setting),
+            fillers_of(serving.fields, self.field_context),
         )
         if training and self.draws:
             reader = reader.drawing(self.draws)
         reader = reader.sharing()
         check_batch_size(reader, self.options.batch_size)
 
-        found = [*chosen.warnings, *targets.warnings(split)]
-        short = reach_warnings(reader, split) if serving.selection.max_history else ()
-        for warning in (*found, *short) if self.tells_counts else ():
-            warnings.warn(warning, stacklevel=2)
+        findings = [*chosen.findings, *targets.findings(split)]
+        if serving.selection.max_history:
+            findings += check_reach(reader, split)
+        self._found_in(split, findings)
         return reader

@@ -1,6 +1,5 @@
 """From label files to the task of an entry of events."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,13 @@ import pyarrow as pa
 
 from meds_lightning import errors
 from meds_lightning.cache import Cache, Fingerprint
-from meds_lightning.events.index import Index, Tables
-from meds_lightning.labels.files import LabelRows, find_label_files, read_labels
-from meds_lightning.labels.joining import read_tasks
+from meds_lightning.events.tables import TableCache, Tables
+from meds_lightning.findings import (
+    from_json,
+    to_json,
+)
+from meds_lightning.labels.files import LabelRows, find_label_files
+from meds_lightning.labels.joining import read_labels, read_tasks
 from meds_lightning.labels.specs import TaskSpec
 from meds_lightning.labels.task import Task
 from meds_lightning.settings.recipes import plain
@@ -82,30 +85,33 @@ class LabelFiles:
         ]
         return {"files": hashes, "tasks": plain(self.source.tasks, paths=lambda _: "")}
 
-    def load(self, subjects: pl.DataFrame, zoned: bool | None, index: Index) -> Task:
-        frames, (info, n_without_data, doubts) = index.tables(
-            {"table": "labels", "labels": self.identity},
-            sum(map(_size, self.all)),
-            lambda: self._match(subjects, zoned),
+    def load(self, subjects: pl.DataFrame, zoned: bool | None, tables: TableCache) -> Task:
+        """The labels, matched to these subjects. Large ones are mapped from the cache."""
+        settings = {"table": "labels", "labels": self.identity}
+        n_rows = sum(map(_size, self.all))
+        frames, facts = tables.tables(settings, n_rows, lambda: self._match(subjects, zoned))
+        return Task(
+            frame=frames["labels"],
+            subject=frames["subject"].to_series().to_numpy(),
+            info=facts["info"],
+            n_without_data=facts["n_without_data"],
+            cut_subject=frames["cut_subject"].to_series().to_numpy(),
+            findings=from_json(facts["findings"]),
         )
-        for category, message in doubts:
-            warning = getattr(errors, category)(message)
-            warnings.warn(warning, stacklevel=2)
-        subject, cut = (frames[name][name].to_numpy() for name in ("subject", "cut_subject"))
-        return Task(frames["labels"], subject, info, n_without_data, cut)
 
     def _match(self, subjects: pl.DataFrame, zoned: bool | None) -> Tables:
-        with warnings.catch_warnings(record=True) as caught:  # To be raised in every run.
-            warnings.simplefilter("always", errors.MEDSWarning)
-            labels = self.source.read([[file.path for file in files] for files in self.files])
+        labels = self.source.read([[file.path for file in files] for files in self.files])
         for file in self.all:
             file.check()
         pa.default_memory_pool().release_unused()  # Or the rank keeps the reader's buffers.
         task = Task.match(labels, subjects, zoned, self.source)
-        places = {n: pl.DataFrame({n: vars(task)[n]}) for n in ("subject", "cut_subject")}
-        ours = (each for each in caught if issubclass(each.category, errors.MEDSWarning))
-        doubts = [(each.category.__name__, str(each.message)) for each in ours]
-        return Tables({"labels": task.frame, **places}, (task.info, task.n_without_data, doubts))
+        frames = {
+            "labels": task.frame,
+            "subject": pl.DataFrame({"subject": task.subject}),
+            "cut_subject": pl.DataFrame({"subject": task.cut_subject}),
+        }
+        facts = {"info": task.info, "n_without_data": task.n_without_data}
+        return Tables(frames, facts | {"findings": to_json(task.findings)})
 
 
 def _size(file: Fingerprint) -> int:

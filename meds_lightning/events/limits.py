@@ -2,11 +2,9 @@
 
 import numpy as np
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import SettingError
 from meds_lightning.events.reader import SampleReader
-from meds_lightning.events.user_fields.column import ColumnFiller
-from meds_lightning.events.user_fields.grid import GridFiller
-from meds_lightning.loading.arrays import Array
 
 MAX_BATCH_BYTES = 8 << 30
 
@@ -28,10 +26,11 @@ def check_batch_size(reader: SampleReader, batch_size: int) -> None:
                 f"{n_bytes / 2**30:,.0f} GiB; the limit is {MAX_BATCH_BYTES >> 30} GiB. {remedy}"
             )
 
-    _check_grids(reader, batch_size)
+    _check_label_fields(reader, batch_size)
     cell = 14 if layout.include_numeric_value else 9  # A code, a value, and a mask for each.
-    by_token = sum(isinstance(each, ColumnFiller) for each in reader.fillers.values())
-    cell += 9 * (by_token if layout.mode.is_nested else len(reader.fillers))
+    for filler in reader.fillers.values():
+        if filler.is_by_measurement or not layout.mode.is_nested:
+            cell += filler.bytes_per_position
     windows, statics = np.minimum(samples.length, samples.room), records.n_static[samples.record]
     if layout.static_inclusion_mode == "include":
         remedy = "Give such rows a time, lower batch_size, or use static_inclusion_mode='omit'."
@@ -54,22 +53,27 @@ def check_batch_size(reader: SampleReader, batch_size: int) -> None:
         check(windows, cell + times, "a window", "Lower batch_size or max_seq_len.", n_rows)
 
 
-def _check_grids(reader: SampleReader, batch_size: int) -> None:
-    for name, grid in reader.fillers.items():
-        if isinstance(grid, GridFiller):
-            n_windows = (
-                _most_packed(reader, batch_size) if reader.layout.mode.is_packed else batch_size
+def _check_label_fields(reader: SampleReader, batch_size: int) -> None:
+    for name, filler in reader.fillers.items():
+        if not filler.bytes_per_label:
+            continue
+        n_labels = _most_labels(reader, batch_size)
+        n_bytes = n_labels * filler.bytes_per_label
+        if n_bytes > MAX_BATCH_BYTES:
+            size, remedy = filler.describe_size(name)
+            raise SettingError(
+                f"{size}, so a batch of {n_labels:,} labels could take {n_bytes / 2**30:,.0f} GiB; "
+                f"the limit is {MAX_BATCH_BYTES >> 30} GiB. {remedy}"
             )
-            sizes = np.diff(reader.shared.bounds) if reader.shared else np.ones(len(reader.samples))
-            n_labels = int(np.sort(sizes)[-n_windows:].sum())
-            # A value, a mask and a delta, and as much again while they are made.
-            if (n_bytes := 18 * n_labels * grid.n_steps * len(grid.codes)) > MAX_BATCH_BYTES:
-                raise SettingError(
-                    f"The grid {name!r} has {grid.n_steps:,} steps of {len(grid.codes):,} codes, "
-                    f"so a batch of {n_labels:,} labels could take {n_bytes / 2**30:,.0f} GiB; "
-                    f"the limit is {MAX_BATCH_BYTES >> 30} GiB. Lower batch_size or n_steps, or "
-                    "choose fewer codes."
-                )
+
+
+def _most_labels(reader: SampleReader, batch_size: int) -> int:
+    """How many labels a batch may hold."""
+    n_windows = _most_packed(reader, batch_size) if reader.layout.mode.is_packed else batch_size
+    if reader.shared is None:
+        return min(n_windows, len(reader.samples))
+    labels_by_window = np.diff(reader.shared.bounds)
+    return int(np.sort(labels_by_window)[-n_windows:].sum())
 
 
 def _most_packed(reader: SampleReader, batch_size: int) -> int:

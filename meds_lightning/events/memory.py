@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from meds_lightning.loading.arrays import Array
+from meds_lightning.arrays import Array
 
 _SIZES = range(1 << 19, 1 << 26)  # In bytes. Smaller ones are cheap, and larger ones rare.
 _spare: dict[np.dtype[Any], deque[Array]] = defaultdict(lambda: deque(maxlen=4))

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from meds_lightning.arrays import Array, offsets, ranges, run_starts
 from meds_lightning.events.padding import PaddedCells, PaddedRows
 from meds_lightning.events.samples import Records
-from meds_lightning.loading.arrays import Array, offsets, ranges, run_starts
 from meds_lightning.loading.orders import Grouped, Order, Packed, Shuffled, pack_in_order
 from meds_lightning.loading.plan import Step
 from meds_lightning.store import Spans, Store, columns

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from meds_lightning.arrays import Array, offsets, ranges
 from meds_lightning.events.memory import zeros
-from meds_lightning.loading.arrays import Array, offsets, ranges
 from meds_lightning.store import Spans, Store
 from meds_lightning.store.columns import CODE, EVENT_SIZE, VALUE
 from meds_lightning.store.reading import ZEROS, split_values

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import Counter
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,18 +15,21 @@ from meds_lightning.cohort.cohort import Cohort
 from meds_lightning.cohort.identities import roster_of
 from meds_lightning.cohort.source import MAX_SHARDS, Source
 from meds_lightning.errors import CacheError, DataError
-from meds_lightning.events.prepared import FIT, SUBJECTS, CachedEvents
+from meds_lightning.events.entry import FIT, SUBJECTS, CachedEvents
+from meds_lightning.findings import (
+    to_json,
+)
+from meds_lightning.fit.columns import SourceColumn
+from meds_lightning.fit.encoding import encode_part
+from meds_lightning.fit.fitting import Fitter
+from meds_lightning.fit.learnt import Fit, forget_loaded, identify_all
+from meds_lightning.fit.pipeline import TRACES, extra_columns
 from meds_lightning.fit.recipe import FitRecipe
 from meds_lightning.fit.saved import SavedFit
 from meds_lightning.settings.user_code import identify_code
 from meds_lightning.store import EncodedShard, shard_name
 from meds_lightning.transforms import Transform
-from meds_lightning.transforms.columns import SourceColumn
-from meds_lightning.transforms.encoding import encode_part
-from meds_lightning.transforms.fit import Fit, identify_all
-from meds_lightning.transforms.fitting import Fitter
-from meds_lightning.transforms.loaded import forget_loaded
-from meds_lightning.transforms.pipeline import extra_columns
+from meds_lightning.transforms.coded import unmatched_patterns
 
 VERSION = 3
 
@@ -48,7 +50,7 @@ def prepare_events(source: Source, recipe: FitRecipe, saved: SavedFit | None) ->
         _check_columns(source, recipe)
         try:
             with source.open_cohort(columns, workspace) as (cohort, executor):
-                steps = _Build(source, recipe.transforms, recipe.columns, workspace, executor)
+                steps = _EventBuild(source, recipe.transforms, recipe.columns, workspace, executor)
                 return steps.run(cohort, fit_settings, saved)
         finally:
             forget_loaded()
@@ -63,7 +65,7 @@ def prepare_events(source: Source, recipe: FitRecipe, saved: SavedFit | None) ->
 
 
 @dataclass(frozen=True)
-class _Build:
+class _EventBuild:
     source: Source
     transforms: tuple[Transform, ...]
     columns: tuple[SourceColumn, ...]
@@ -88,11 +90,11 @@ class _Build:
         tasks = {root / shard_name(part.number): partial(encode, part) for part in cohort.parts}
         self.workspace.make_all(tasks, self.executor, "Encoding shards")
 
-        indexes, tally, shared = [], Counter[str](), {}
+        indexes, tally, shared = [], cohort.ingested.tally, {}
         for part, path in zip(cohort.parts, tasks, strict=True):
             shard = EncodedShard.map(path)
             indexes.append(shard.subjects().with_columns(shard=part.number))
-            tally += Counter(shard.tally)
+            tally.include(shard.tally.to_list())
             if not shard.has_times:
                 shared[path.name] = (
                     part.path.name,
@@ -103,15 +105,12 @@ class _Build:
         subjects = subjects.with_columns(pl.col("is_dated") & pl.col("at_midnight"))
         subjects = subjects.drop("digest_time", "at_midnight")
         self.workspace.make(root / SUBJECTS, partial(frame_bytes, subjects))
-        tally += cohort.count_mapped(self.executor)
-        noticed = cohort.ingested.noticed
-        repaired = {
-            "values masked, as they are not finite": noticed.n_non_finite,
-            "times rounded down to the microsecond": noticed.n_rounded,
-            "subjects of the split file have no rows": self.source.count_absent(
-                subjects["subject_id"]
-            ),
-        }
+        tally.note_all(cohort.count_mapped(self.executor))
+        n_absent = self.source.count_absent(subjects["subject_id"])
+        tally.note(n_absent, "subjects of the split file have no rows")
+        findings = sorted(tally.findings(), key=lambda finding: finding.text) + cohort.check_map()
+        if saved is None:  # Otherwise a pattern may be meant for codes of the fit's own site.
+            findings += unmatched_patterns(self.transforms, tally)
         self._check_transforms(fit_settings)
         return {
             "n_shards": len(tasks),
@@ -119,12 +118,12 @@ class _Build:
             "n_rows": subjects["n_rows"].sum(),
             "n_stored": (subjects["n_static"] + subjects["n_measurements"]).sum(),
             "splits": cohort.split_sizes(),
-            "tally": dict(sorted((tally + Counter(repaired)).items())),
-            "zoned": noticed.zoned,
+            "findings": to_json(findings),
+            "has_traces": tally.total(TRACES) > 0,
+            "zoned": cohort.ingested.zoned,
             "has_suffixed_life_codes": cohort.ingested.has_suffixed_life_codes,
             "shared_times": shared,
             "digests": cohort.digests(),
-            "doubts": cohort.doubts_of_map(),
         }
 
     def _fit(self, cohort: Cohort, settings: dict[str, Any]) -> bytes:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from nested_ragged_tensors.ragged_numpy import JointNestedRaggedTensorDict
 
-from meds_lightning.events.fields import BatchLayout
+from meds_lightning.arrays import Array, offsets
+from meds_lightning.events.layout import BatchLayout
 from meds_lightning.events.modes import Mode
-from meds_lightning.loading.arrays import Array, offsets
 from meds_lightning.store import Spans, Store
 from meds_lightning.store.columns import CODE, EVENT_SIZE, VALUE
 from meds_lightning.store.reading import Pieces, split_values

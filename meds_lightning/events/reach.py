@@ -4,23 +4,34 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import SettingWarning
 from meds_lightning.events.reader import SampleReader
+from meds_lightning.findings import (
+    Finding,
+)
 from meds_lightning.labels.checks import NEARLY_ALL
-from meds_lightning.loading.arrays import Array
 from meds_lightning.store.columns import EVENT_TIME
 
 _MAX_SAMPLES = 100_000  # Evenly spaced. Enough for a share, and `setup` stays quick.
 
 
-def reach_warnings(reader: SampleReader, split: str) -> Iterator[SettingWarning]:
+def check_reach(reader: SampleReader, split: str) -> Iterator[Finding]:
     """For a dataset with labels and `max_history`."""
     if not len(reader.samples):
         return
-    if (share := halved(reader)[1].mean()) > 0.5:
-        yield SettingWarning(describe_halved(reader, split, f"{share:.0%}"))
+    owner, is_halved = halved(reader)
+    if is_halved.mean() > 0.5:
+        sides = [len(np.unique(owner[side])) for side in (is_halved, ~is_halved) if side.any()]
+        text = _describe_halved(reader, split, f"{is_halved.mean():.0%}")
+        hidden = _describe_halved(reader, split, "most")
+        yield Finding("short_window", split, None, text, SettingWarning, min(sides), hidden)
     if is_emptied(reader):
-        yield SettingWarning(describe_emptied(split))
+        text = (
+            f"max_history leaves nearly all {split} samples without any event: theirs lie further "
+            "back. Raise it, or check the prediction times."
+        )
+        yield Finding("short_window", split, None, text, SettingWarning)
 
 
 def halved(reader: SampleReader) -> tuple[Array, Array]:
@@ -45,16 +56,9 @@ def is_emptied(reader: SampleReader) -> bool:
     return bool(((samples.length == 0) & (samples.end_event_index > 0)).mean() > NEARLY_ALL)
 
 
-def describe_halved(reader: SampleReader, split: str, share: str) -> str:
+def _describe_halved(reader: SampleReader, split: str, share: str) -> str:
     return (
         f"max_seq_len={reader.windows.max_seq_len} cuts {share} of the {split} samples to under "
         "half of the time that max_history gives them. Raise max_seq_len, thin the rows out with a "
         "transform, or set max_history to what a window holds."
-    )
-
-
-def describe_emptied(split: str) -> str:
-    return (
-        f"max_history leaves nearly all {split} samples without any event: theirs lie further "
-        "back. Raise it, or check the prediction times."
     )

@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array
 from meds_lightning.events.draws import Draws, draw
-from meds_lightning.events.fields import BatchLayout, Canvas, Filler, Labelled
+from meds_lightning.events.fields.base import Filler
+from meds_lightning.events.layout import BatchLayout, Canvas, Labelled
 from meds_lightning.events.padding import PaddedRows
 from meds_lightning.events.samples import Records, Samples
 from meds_lightning.events.sharing import SharedLabels
 from meds_lightning.events.windows import EventWindows
 from meds_lightning.labels.targets import Targets
-from meds_lightning.loading.arrays import Array
 from meds_lightning.loading.plan import Step
 from meds_lightning.source import TIME
 from meds_lightning.store import Spans, Store
@@ -72,7 +73,9 @@ class SampleReader:
         from meds_lightning.events.batch import MEDSBatch  # Late: `prepare` needs no torch.
 
         canvas = self._place(step)
-        arrays = {name: it for fill in self.layout.fields for name, it in fill(canvas).items()}
+        arrays: dict[str, Any] = {}
+        for fill in self.layout.fields:
+            arrays |= fill(canvas)
         if self.fillers:
             arrays["field_tensors"] = {
                 name + suffix: array
@@ -94,8 +97,9 @@ class SampleReader:
         """For these labels, or samples without any: `subject_id`, and the columns of the labels."""
         samples = self.unshared().samples
         frame = pl.DataFrame({"subject_id": self.records.subject_id[samples.record[chosen]]})
-        if (time := samples.prediction_time) is not None:
-            frame = frame.with_columns(prediction_time=pl.Series(time[chosen]).cast(TIME))
+        if samples.prediction_time is not None:
+            times = pl.Series(samples.prediction_time[chosen]).cast(TIME)
+            frame = frame.with_columns(prediction_time=times)
         return frame.with_columns(self.targets.columns(chosen))
 
     def window_ends(self) -> pl.DataFrame:
@@ -122,8 +126,18 @@ class SampleReader:
             lengths = lengths[::2] + lengths[1::2]
             bounds = 2 * (np.arange(len(record) + 1) if bounds is None else bounds)
         rows = PaddedRows(self.store, spans, bounds, self.layout.padding)
-        placed = step, record, window_start, lengths, rows, mode.tokens(rows)
-        return Canvas(mode, self.records, self.samples, self._labelled(step.samples), *placed)
+        return Canvas(
+            mode=mode,
+            records=self.records,
+            samples=self.samples,
+            labels=self._labelled(step.samples),
+            step=step,
+            record=record,
+            window_start=window_start,
+            lengths=lengths,
+            rows=rows,
+            tokens=mode.tokens(rows),
+        )
 
     def _labelled(self, index: Array) -> Labelled:
         if self.shared is None:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from meds_lightning.loading.arrays import Array, Ints
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.store import Spans
 
 

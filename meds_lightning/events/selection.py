@@ -5,11 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from meds_lightning.errors import DataWarning, SettingError
+from meds_lightning.arrays import Array
+from meds_lightning.errors import SettingError
 from meds_lightning.events.modes import Mode
 from meds_lightning.events.samples import Records, Samples
+from meds_lightning.findings import (
+    COUNT,
+    Finding,
+)
 from meds_lightning.labels.task import Task
-from meds_lightning.loading.arrays import Array
 from meds_lightning.settings.arguments import YEAR
 from meds_lightning.settings.split_names import ALL
 from meds_lightning.source import NO_TIME, times_of
@@ -31,21 +35,23 @@ class Selection:
 
     def select(
         self, subjects: pl.DataFrame, store: Store, task: Task | None, split: str, training: bool
-    ) -> tuple[Records, Samples, list[DataWarning]]:
-        """A split's subjects and samples, and any warning. Only training leaves samples out."""
+    ) -> tuple[Records, Samples, list[Finding]]:
+        """A split's subjects and samples, and any finding. Only training leaves samples out."""
         members = self._members(subjects, split, training)
         records = Records.of(subjects, members)
         if task is None:
             samples = self._whole_records(records)
         else:
             samples = self._labelled(records, subjects, members, store, task)
-        if not (training and (short := samples.length < self.min_seq_len).any()):
+        is_short = samples.length < self.min_seq_len
+        if not (training and is_short.any()):
             return records, samples, []
-        warning = DataWarning(
-            f"Left out: {short.sum():,} of {len(samples):,} training samples, whose history is "
+        text = (
+            f"Left out: {COUNT} of {len(samples):,} training samples, whose history is "
             f"shorter than min_seq_len={self.min_seq_len}."
         )
-        return records, samples.take(np.flatnonzero(~short)), [warning]
+        finding = Finding("left_out", split, int(is_short.sum()), text)
+        return records, samples.take(np.flatnonzero(~is_short)), [finding]
 
     def _members(self, subjects: pl.DataFrame, split: str, training: bool) -> Array:
         """For each subject, whether this dataset has it."""

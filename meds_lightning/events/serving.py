@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from meds_lightning.errors import SettingError
-from meds_lightning.events.fields import BatchLayout
+from meds_lightning.events.fields.base import Field, checked_fields
+from meds_lightning.events.layout import BatchLayout
 from meds_lightning.events.modes import MODES
 from meds_lightning.events.selection import Selection
-from meds_lightning.events.user_fields.base import Field, checked_fields, of_type
-from meds_lightning.events.user_fields.grid import Grid
 from meds_lightning.events.windows import EventWindows
 from meds_lightning.loading.inputs import input_settings
 from meds_lightning.settings import arguments
-from meds_lightning.settings.recipes import class_path
+from meds_lightning.settings.recipes import DECLARED
 
 
 @dataclass(frozen=True)
@@ -68,11 +67,12 @@ class Serving:
                 f"max_history={max_history!r} counts back from a prediction time, so it needs "
                 "task_labels_dir or tasks. Give labels, or leave it out."
             )
-        if of_type(Grid, self.fields) and not labelled:
-            raise SettingError(
-                "A Grid ends at a prediction time, so it needs task_labels_dir or tasks. Give "
-                "labels, or leave the field out."
-            )
+        for field in self.fields.values():
+            if field.needs_labels and not labelled:
+                raise SettingError(
+                    f"A {type(field).__name__} ends at a prediction time, so it needs "
+                    "task_labels_dir or tasks. Give labels, or leave the field out."
+                )
         if self.group_by_length and self.layout.mode.is_packed:
             raise SettingError(
                 "group_by_length=True does not go with batch_mode='packed', whose rows are full "
@@ -103,8 +103,10 @@ def applicable_inputs(labelled: bool, inputs: Mapping[str, Any]) -> dict[str, An
         return applicable
     applicable.pop("max_history", None)
     if applicable.get("fields"):
-        fields, grid = applicable["fields"].items(), class_path(Grid)
-        applicable["fields"] = {name: each for name, each in fields if each["class_path"] != grid}
+        fields = applicable["fields"].items()
+        applicable["fields"] = {
+            name: recipe for name, recipe in fields if not _needs_labels(recipe)
+        }
     return applicable
 
 
@@ -120,3 +122,8 @@ def comparable_inputs(labelled: bool, inputs: Mapping[str, Any]) -> dict[str, An
 
 def _reach(max_history: object) -> int | None:
     return None if max_history in (None, "all") else arguments.duration("max_history", max_history)
+
+
+def _needs_labels(recipe: Mapping[str, Any]) -> bool:
+    """For a field in its stored form."""
+    return DECLARED.get(recipe["class_path"], Field).needs_labels

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints, ranges, run_starts
 from meds_lightning.events.samples import Samples
-from meds_lightning.loading.arrays import Array, Ints, ranges, run_starts
 
 
 def shared_start(length: Array, room: Array) -> Array:

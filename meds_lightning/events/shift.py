@@ -1,12 +1,113 @@
-"""How far the events differ from those that their fit was made on."""
+"""The two sides of comparing events with a fit: the data's profile, and the fit's reference.
 
-from collections.abc import Mapping
+Values are taken before clipping and bins, which would hide another unit. The profile is a cache
+entry of its own, so that only a comparison with a fit pays for it.
+"""
 
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 import polars as pl
 
-from meds_lightning.events.reference import reference_of
-from meds_lightning.transforms import shift
-from meds_lightning.transforms.fit import Fit
+from meds_lightning.cache import (
+    Entry,
+    Workspace,
+    frame_bytes,
+    read_frame,
+)
+from meds_lightning.cohort.parts import CohortPart
+from meds_lightning.cohort.source import Source
+from meds_lightning.fit import comparison
+from meds_lightning.fit.learnt import Fit, forget_loaded, load_fit
+from meds_lightning.source import CodedRows, factorize, index_in_sorted
+from meds_lightning.source.cuts import Cuts
+from meds_lightning.transforms import Transform
+from meds_lightning.transforms.coded import runs_coded
+from meds_lightning.transforms.quantiles import sample_values
+from meds_lightning.transforms.statistics import count_codes
+
+VERSION = 1
+_FILE = "profile.arrow"
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """Makes the profile that belongs to an entry of events."""
+
+    events: Entry
+    fit_name: str
+    source: Source
+    transforms: Sequence[Transform]
+    columns: Sequence[str]
+    """What the entry of events read of the source, beside the usual columns."""
+
+    def entry(self) -> Entry:
+        """It is built if need be."""
+        return self.source.cache.entry(
+            "profile",
+            settings={"version": VERSION, "events": self.events.key},
+            sources={},
+            origin=self.source.root,
+            build=self._build,
+        )
+
+    def read(self) -> pl.DataFrame:
+        """`split`, `code`, `n_subjects`, the `n_valued` of those with a value, `median` and `p90`.
+
+        The split "all" has every subject.
+        """
+        return read_frame(self.entry().file(_FILE))
+
+    def _build(self, workspace: Workspace) -> dict[str, Any]:
+        fit_path = self.events.file(self.fit_name)
+        with self.source.open_cohort(self.columns, workspace) as (cohort, pool):
+            pieces = []
+            for part in cohort.parts:
+                for split in part.members()["split"].unique().sort():
+                    pieces.append(
+                        (split, partial(_summarize, part, split, fit_path, self.transforms))
+                    )
+            profile = comparison.profile_splits(pieces, workspace, pool)
+        forget_loaded()
+        workspace.make(workspace.root / _FILE, partial(frame_bytes, profile))
+        return {}
+
+
+def _summarize(
+    part: CohortPart, split: str | None, fit_path: Path, transforms: Sequence[Transform]
+) -> bytes:
+    rows, cuts = part.read(part.members().filter(pl.col("split").eq_missing(split)))
+    fit = load_fit(fit_path)
+    unbinned = list(takewhile(lambda each: not each.pipeline_traits.bins_values, transforms))
+    values = _in_terms_of(fit, unbinned, rows, cuts)
+    valued = count_codes(values.filter(~np.isnan(values.value)))
+    summary = count_codes(_in_terms_of(fit, transforms, rows, cuts)).drop("count")
+    for more in (valued.select("code", n_valued="n_subjects"), sample_values(values)):
+        summary = summary.join(more, on="code", how="left")
+    return frame_bytes(summary.sort("code"), compressed=False)
+
+
+def _in_terms_of(
+    fit: Fit, transforms: Sequence[Transform], rows: CodedRows, cuts: Cuts
+) -> CodedRows:
+    """A user's own transform may rename or convert, and the fit knows only the result."""
+    own = [n for n, transform in enumerate(transforms, 1) if not runs_coded(transform)]
+    if not own:
+        return rows
+    pipeline = fit.pipeline(transforms[: own[-1]])
+    steps = tuple(step for step in pipeline.steps if not step.traits.clips_values)
+    rows = replace(pipeline, steps=steps).apply(rows, cuts, None)
+    at = pl.Series(index_in_sorted(rows.codes, fit.table["code"])).replace(-1, None)
+    codes, number = factorize(
+        fit.table["source_code"].gather(at).zip_with(at.is_not_null(), rows.codes)
+    )
+    return replace(rows, codes=codes, code=number.take(rows.code))
+
 
 REMEDY = (
     "A model will misread these records. Pass a code_map that renames codes and converts units to "
@@ -15,10 +116,47 @@ REMEDY = (
 
 
 def compare(fit: Fit, profile: pl.DataFrame, sizes: Mapping[str, int]) -> pl.DataFrame:
-    return shift.compare(reference_of(fit), fit.n_trainers, profile, sizes)
+    return comparison.compare(reference_of(fit), fit.n_trainers, profile, sizes)
 
 
 def describe(table: pl.DataFrame, foreign_share: float) -> str | None:
     foreign = f"{foreign_share:.0%} of the rows have a code that fitted_from does not know."
     remedy = f"{REMEDY} data.shift(split) and inspect compare every code."
-    return shift.describe(table, [foreign] if foreign_share > 0.5 else [], remedy)
+    return comparison.describe(table, [foreign] if foreign_share > 0.5 else [], remedy)
+
+
+def reference_of(fit: Fit) -> pl.DataFrame:
+    """What a fit says of each of the source's codes, whatever tokens were made of them.
+
+    `code`, `count`, `at_least` and `at_most` so many subjects, `n_values`, `mean` and `std`.
+
+    The two bounds differ only for a code with fused bins, whose subjects are counted in each bin.
+    """
+    tokens = fit.table.drop_nulls("source_code").filter(pl.col("count") > 0)
+    tokens = tokens.with_columns(code="source_code")
+    subjects = pl.col("n_subjects")
+    at_most = subjects.sum().clip(upper_bound=fit.n_trainers)
+    # If no subject has a bin twice, each has a single value, as with height, or very nearly so.
+    is_single = (pl.col("count") == subjects).all() & (subjects.sum() <= fit.n_trainers)
+    counts = tokens.group_by("code").agg(
+        pl.col("count").sum(),
+        at_least=pl.when(is_single).then(at_most).otherwise(subjects.max()),
+        at_most=at_most,
+    )
+    moments = pl.concat(_moments(tokens), how="diagonal_relaxed").unique("code", keep="first")
+    return counts.join(moments, on="code", how="left")
+
+
+def _moments(tokens: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Bins leave no mean, but their medians are a rough sample of the values."""
+    yield tokens.drop_nulls("mean").select("code", "n_values", "mean", "std")
+    if "typical_value" in tokens.columns:
+        value, count = pl.col("typical_value").cast(pl.Float64), pl.col("count")
+        mean = (value * count).sum() / count.sum()
+        std = (((value - mean) ** 2 * count).sum() / count.sum()).sqrt()
+        fused = tokens.drop_nulls("typical_value")
+        yield fused.group_by("code").agg(n_values=count.sum(), mean=mean, std=std)
+    if "bin_values" in tokens.columns:  # How many rows had a value is not known then.
+        values = pl.col("bin_values").cast(pl.List(pl.Float64)).list
+        shared = tokens.drop_nulls("bin_values")
+        yield shared.select("code", mean=values.mean(), std=values.std(ddof=0).fill_null(0))

@@ -1,16 +1,20 @@
-"""A split's subjects, samples and labels, through the index."""
+"""A split's subjects, samples and labels, through the cache of tables."""
 
 from dataclasses import dataclass
 
 import polars as pl
 
-from meds_lightning.errors import DataWarning
-from meds_lightning.events.index import Tables
+from meds_lightning.arrays import Array
 from meds_lightning.events.prepared import PreparedEvents
 from meds_lightning.events.samples import Records, Samples
 from meds_lightning.events.selection import Selection
+from meds_lightning.events.tables import Tables
 from meds_lightning.events.windows import EventWindows
-from meds_lightning.loading.arrays import Array
+from meds_lightning.findings import (
+    Finding,
+    from_json,
+    to_json,
+)
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ class SplitSamples:
     samples: Samples
     labels: pl.DataFrame
     """A row for each sample, and a column for each target."""
-    warnings: list[DataWarning]
+    findings: list[Finding]
 
 
 def load_samples(
@@ -39,7 +43,7 @@ def load_samples(
         frames = {"records": _frame(records), "samples": _frame(samples)}
         if task and task.info and samples.label_row is not None:
             frames["labels"] = task.frame[:, 2:][samples.label_row]
-        return Tables(frames, list(map(str, found)))
+        return Tables(frames, to_json(found))
 
     settings = {
         "table": "samples",
@@ -50,10 +54,10 @@ def load_samples(
         "labels": prepared.labels.identity,
     }
     size = len(task.frame if task else events.subjects)
-    frames, doubts = prepared.index.tables(settings, size, select)
+    frames, findings = prepared.tables.tables(settings, size, select)
     records, samples = Records(**_arrays(frames["records"])), Samples(**_arrays(frames["samples"]))
     labels = frames.get("labels", pl.DataFrame())
-    return SplitSamples(records, samples, labels, list(map(DataWarning, doubts)))
+    return SplitSamples(records, samples, labels, from_json(findings))
 
 
 def _frame(columns: object) -> pl.DataFrame:

@@ -9,15 +9,14 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array, Ints, run_starts
 from meds_lightning.errors import SettingError
+from meds_lightning.events.fields.base import FieldContext
 from meds_lightning.events.reader import SampleReader
-from meds_lightning.events.user_fields.base import Setting
 from meds_lightning.features.aggregates import Aggregate, combine
 from meds_lightning.features.history import LONGEST, History, columns_by_id, read_history
 from meds_lightning.features.moments import NEVER
-from meds_lightning.loading.arrays import Array, Ints, run_starts
 from meds_lightning.settings import arguments
-from meds_lightning.transforms import AgeTokens, TimeGapTokens, TimelineTokens
 
 MAX_TABLE_BYTES = 8 << 30
 _AGGREGATES: tuple[Aggregate, ...] = ("count", "last", "mean", "min", "max")
@@ -27,7 +26,7 @@ _CHUNK = 1 << 18
 
 @dataclass(frozen=True)
 class Tabulation:
-    setting: Setting
+    context: FieldContext
     lookbacks: dict[str, int]
     """By name: the greatest age that a measurement may have, in microseconds."""
     aggregates: Sequence[Aggregate]
@@ -36,14 +35,14 @@ class Tabulation:
 
     @classmethod
     def checked(
-        cls, setting: Setting, lookbacks: object, aggregates: object, max_codes: int
+        cls, context: FieldContext, lookbacks: object, aggregates: object, max_codes: int
     ) -> Self:
-        setting.require_values("tabulate")
+        context.require_values("tabulate")
         ages = dict(map(_lookback, _listed("lookbacks", lookbacks, "['1d', None]")))
         listed = _listed("aggregates", aggregates, "['count', 'last']")
         hows = [arguments.one_of("aggregates", each, _AGGREGATES) for each in listed]
         return cls(
-            setting, ages, hows, _commonest(setting, arguments.whole("max_codes", max_codes, 1))
+            context, ages, hows, _commonest(context, arguments.whole("max_codes", max_codes, 1))
         )
 
     def table(self, reader: SampleReader, training: SampleReader | None) -> pl.DataFrame:
@@ -99,7 +98,7 @@ class Tabulation:
     def _histories(self, reader: SampleReader) -> Iterator[tuple[slice, History]]:
         store, records, samples = reader.store, reader.records, reader.samples
         reach = min(
-            min(max(self.lookbacks.values()), LONGEST) + 1, self.setting.max_history or LONGEST
+            min(max(self.lookbacks.values()), LONGEST) + 1, self.context.max_history or LONGEST
         )
         cost = records.n_measurements[samples.record].cumsum(dtype=np.int64)
         cost += np.arange(len(samples)) * len(self.codes)
@@ -124,7 +123,7 @@ class Tabulation:
 
     @cached_property
     def _column_of(self) -> Ints:
-        return columns_by_id(self.codes["id"].to_numpy(), len(self.setting.fit.table) + 2)
+        return columns_by_id(self.codes["id"].to_numpy(), len(self.context.fit.table) + 2)
 
 
 def _lookback(given: object) -> tuple[str, int]:
@@ -145,10 +144,10 @@ def _listed(name: str, value: object, example: str) -> Sequence[Any]:
     return value
 
 
-def _commonest(setting: Setting, n: int) -> pl.DataFrame:
+def _commonest(context: FieldContext, n: int) -> pl.DataFrame:
     """The codes that most training subjects have, by id. The tokens for time are not codes."""
-    table = setting.fit.table.with_row_index("id", 1).filter(pl.col("n_subjects") > 0)
-    for step in setting.fit.pipeline(setting.transforms).steps:
-        if isinstance(step.transform, AgeTokens | TimeGapTokens | TimelineTokens):
+    table = context.fit.table.with_row_index("id", 1).filter(pl.col("n_subjects") > 0)
+    for step in context.fit.pipeline(context.transforms).steps:
+        if step.traits.makes_time_tokens:
             table = table.join(step.tokens(), on="code", how="anti")
     return table.sort("n_subjects", "id", descending=[True, False]).head(n).sort("id")

@@ -5,10 +5,10 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from meds_lightning.arrays import Array, noise, ranges
 from meds_lightning.errors import SettingError
 from meds_lightning.events.samples import Samples
 from meds_lightning.events.sharing import shared_start
-from meds_lightning.loading.arrays import Array, noise, ranges
 from meds_lightning.settings.arguments import one_of, optional, whole
 
 Strategy = Literal["random", "balanced_random", "to_end", "from_start", "step_through", "shared"]

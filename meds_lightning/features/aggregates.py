@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.features.moments import Measurements
 from meds_lightning.features.steps import StepGrid
-from meds_lightning.loading.arrays import Array, Ints
 
 Aggregate = Literal["last", "mean", "min", "max", "sum", "count"]
 TOTALS = ("sum", "count")

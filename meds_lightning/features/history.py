@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.features.moments import NEVER
-from meds_lightning.loading.arrays import Array, Ints
 from meds_lightning.store import Spans, Store
 from meds_lightning.store.columns import CODE, EVENT_SIZE, EVENT_TIME, VALUE
 from meds_lightning.store.reading import split_values

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from meds_lightning.loading.arrays import Array, Ints, bisect_right
+from meds_lightning.arrays import Array, Ints, bisect_right
 from meds_lightning.source import NO_TIME
 
 NEVER = np.iinfo(np.int64).max

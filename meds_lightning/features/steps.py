@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints, offsets, ranges
 from meds_lightning.features.moments import Times
-from meds_lightning.loading.arrays import Array, Ints, offsets, ranges
 from meds_lightning.source import NO_TIME
 
 

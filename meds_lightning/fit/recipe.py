@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from meds_lightning.errors import SettingError
+from meds_lightning.fit.columns import SourceColumn
+from meds_lightning.fit.learnt import Fit, Normalization, UnknownCodes, identify_all
 from meds_lightning.settings import arguments
 from meds_lightning.settings.recipes import revive
 from meds_lightning.transforms import Transform
-from meds_lightning.transforms.columns import SourceColumn
-from meds_lightning.transforms.fit import Fit, Normalization, UnknownCodes, identify_all
 
 
 @dataclass(frozen=True)

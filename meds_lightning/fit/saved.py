@@ -6,8 +6,8 @@ from pathlib import Path
 
 from meds_lightning.cache.archives import is_archive_with
 from meds_lightning.errors import DataError, MissingPathError
+from meds_lightning.fit.learnt import Fit
 from meds_lightning.loading.stamp import FIT_FILE_HEADER, FitFile, Stamp, is_saved_fit
-from meds_lightning.transforms.fit import Fit
 
 
 @dataclass(frozen=True)

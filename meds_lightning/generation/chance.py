@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meds_lightning.arrays import Array, Ints, noise
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Array, Ints, noise
 
 _STREAMS = np.arange(3, dtype=np.uint64)
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.padding import Padding
-from meds_lightning.loading.arrays import Array, Ints
 from meds_lightning.settings.arguments import DAY
 
 _OF_TOKENS = (

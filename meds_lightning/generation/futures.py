@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
+from meds_lightning.arrays import digest
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.datamodule import MEDSDataModule
@@ -21,7 +22,6 @@ from meds_lightning.generation.prompts import Prompts, predict_dataset
 from meds_lightning.generation.report import warn_of_unknown_model
 from meds_lightning.generation.rules import Estimator, Rules
 from meds_lightning.generation.values import check_reads_no_values
-from meds_lightning.loading.arrays import digest
 from meds_lightning.loading.ranks import agree
 from meds_lightning.settings import arguments
 from meds_lightning.trainer.predictions.launch import processes, refuse_fork
@@ -167,8 +167,9 @@ class Futures(LightningModule, ModelHolder):
 
 
 def _weights(model: Any) -> list[torch.Tensor]:
-    state = model.state_dict().values() if isinstance(model, torch.nn.Module) else ()
-    return [each for each in state if isinstance(each, torch.Tensor)]
+    if not isinstance(model, torch.nn.Module):
+        return []
+    return [each for each in model.state_dict().values() if isinstance(each, torch.Tensor)]
 
 
 def _identify(model: Any) -> dict[str, str]:

@@ -16,7 +16,7 @@ from meds_lightning.generation.report import (
 )
 from meds_lightning.generation.rules import Rules
 from meds_lightning.generation.simulation import Simulation
-from meds_lightning.generation.tables import Tables
+from meds_lightning.generation.tables import FutureTables
 from meds_lightning.generation.tokens import Tokens
 from meds_lightning.loading.plan import Ranks
 from meds_lightning.loading.ranks import agree
@@ -125,7 +125,9 @@ class Job:
     def _write_tables(self) -> dict[str, Any]:
         """The ranks share the trajectories between them."""
         folder, (rank, n_ranks) = self._folder, self._ranks
-        tables = Tables(folder.parts, self._prompts, self._rules.n_futures, self._tokens.codes)
+        tables = FutureTables(
+            folder.parts, self._prompts, self._rules.n_futures, self._tokens.codes
+        )
         for number in range(rank, len(self._trajectories), n_ranks):
             folder.write(self._trajectories[number], tables.trajectories(number))
         if rank == 0:

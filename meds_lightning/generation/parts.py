@@ -9,9 +9,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.cache import OWNER, Access, ArrayFile, array_content, write_atomically
 from meds_lightning.errors import CacheError
-from meds_lightning.loading.arrays import Array, Ints
 
 
 class Part(NamedTuple):

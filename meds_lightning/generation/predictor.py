@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.generation.contexts import Contexts
-from meds_lightning.loading.arrays import Array, Ints
 
 _READ_TOKENS = 2**14
 """About how many tokens of whole contexts a model reads in one call."""
 
 
-class Cache(Protocol):
+class ContextCache(Protocol):
     """What a model's optional `new_cache(n_rows, length)` returns: its state for each row."""
 
     def read(self, batch: MEDSBatch, rows: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ class Model:
     """A user's model, and how its inputs get to it."""
 
     next_logits: Callable[[MEDSBatch], Tensor]
-    new_cache: Callable[[int, int], Cache | None] | None
+    new_cache: Callable[[int, int], ContextCache | None] | None
     vocab_size: int
     device: torch.device
     cast: Callable[[MEDSBatch], MEDSBatch]
@@ -46,7 +46,7 @@ class Model:
 class Predictor:
     """Keeps a model's cache in step with the contexts. Logits are [rows, vocab_size]."""
 
-    def __init__(self, model: Model, contexts: Contexts, cache: Cache | None) -> None:
+    def __init__(self, model: Model, contexts: Contexts, cache: ContextCache | None) -> None:
         self._model, self._contexts, self._cache = model, contexts, cache
 
     def start(self, prompts: Ints, rows: Ints) -> Tensor:

@@ -1,18 +1,18 @@
 """The samples whose histories are continued, and the checks that the data suits generation."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Ints, digest
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.datamodule import MEDSDataModule
 from meds_lightning.events.dataset import MEDSDataset
 from meds_lightning.generation.simulation import Starts
 from meds_lightning.labels.kinds import MEDS_COLUMNS
-from meds_lightning.loading.arrays import Ints, digest
 from meds_lightning.loading.plan import Step
 from meds_lightning.migrations.futures import upgrade_manifest
 from meds_lightning.settings.split_names import resolve_split
@@ -114,9 +114,9 @@ def _gap_lengths(data: MEDSDataModule) -> dict[str, Ints]:
     events = data.front_end.prepared.events
     fitted = zip(events.transforms, events.fit.summaries, strict=True)
     found = [
-        transform.lengths(summary)
+        cast(TimeGapTokens, transform).lengths(summary)
         for transform, summary in fitted
-        if isinstance(transform, TimeGapTokens) and summary is not None
+        if transform.pipeline_traits.marks_gaps and summary is not None
     ]
     if len(found) != 1:
         raise SettingError(

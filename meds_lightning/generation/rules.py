@@ -1,13 +1,12 @@
 """The settings that say how futures are drawn, and the reasons for which one ends."""
 
-import math
 from dataclasses import dataclass
 from enum import IntEnum
-from numbers import Real
 from typing import Literal, Self, get_args
 
 from meds_lightning.errors import SettingError
 from meds_lightning.settings import arguments
+from meds_lightning.settings.arguments import number
 
 Estimator = Literal["count", "reach"]
 
@@ -50,8 +49,7 @@ class Rules:
         temperature: object,
         seed: object,
     ) -> Self:
-        if not (isinstance(temperature, Real) and 0 < float(temperature) < math.inf):
-            raise SettingError(f"temperature={temperature!r} is not valid: use a number above 0.")
+        temperature = number("temperature", temperature, above_zero=True)
         if estimator == "reach" and outcome is None:
             raise SettingError(
                 "estimator='reach' writes only the probability of an outcome, and there is none. "

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meds_lightning.arrays import Array, Ints, offsets, run_starts
 from meds_lightning.generation.chance import draw, keys_of, pick, refuse_undefined, uniforms
 from meds_lightning.generation.parts import Part
 from meds_lightning.generation.predictor import Predictor
 from meds_lightning.generation.rules import RUNNING, Reason, Rules
 from meds_lightning.generation.tokens import NOTHING, Tokens
-from meds_lightning.loading.arrays import Array, Ints, offsets, run_starts
 from meds_lightning.settings.arguments import YEAR
 
 _FOREVER = 100_000 * YEAR

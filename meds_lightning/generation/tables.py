@@ -7,16 +7,16 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from meds_lightning.arrays import ranges
 from meds_lightning.generation.parts import Parts
 from meds_lightning.generation.prompts import Prompts
 from meds_lightning.generation.rules import Reason
-from meds_lightning.loading.arrays import ranges
 
 _GROUP_ROWS = 2**18
 _TIME = pa.timestamp("us")
 
 
-class Tables:
+class FutureTables:
     def __init__(self, parts: Parts, prompts: Prompts, n_futures: int, codes: pl.Series) -> None:
         self._parts, self._prompts, self._n_futures = parts, prompts, n_futures
         self._pieces = list(parts.once_each())

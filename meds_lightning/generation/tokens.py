@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.errors import SettingError, SettingWarning
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.generation.rules import RUNNING, Reason, Rules
-from meds_lightning.loading.arrays import Array, Ints
 from meds_lightning.transforms.time_tokens import END
 
 NOTHING = MEDSBatch.PAD_INDEX

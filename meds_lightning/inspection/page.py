@@ -8,8 +8,8 @@ import polars as pl
 
 from meds_lightning.cache import check_replaceable, opens_with, write_atomically
 from meds_lightning.errors import SettingError
-from meds_lightning.events.summary.findings import GRAVE
 from meds_lightning.inspection import plots
+from meds_lightning.inspection.summary.findings import GRAVE
 from meds_lightning.inspection.wording import Report, cell, printable
 from meds_lightning.settings.arguments import import_extra
 

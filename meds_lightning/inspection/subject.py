@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.front_end import EventFrontEnd
 from meds_lightning.events.reader import SampleReader
-from meds_lightning.events.summary.inputs import as_typed
+from meds_lightning.inspection.summary.inputs import as_typed
 from meds_lightning.inspection.terminal import brief, columns
 from meds_lightning.inspection.wording import cell, printable
-from meds_lightning.loading.arrays import Array
 from meds_lightning.loading.plan import Step
 from meds_lightning.settings.split_names import ALL
 from meds_lightning.source import TIME

@@ -6,38 +6,55 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
-from meds_lightning.errors import DataWarning
-from meds_lightning.labels.kinds import info_of
+from meds_lightning.arrays import Ints, noise
+from meds_lightning.findings import (
+    ALL,
+    COUNT,
+    Finding,
+)
+from meds_lightning.labels.kinds import flattened, info_of, kind_of
 from meds_lightning.labels.task import Task
-from meds_lightning.loading.arrays import Ints, noise
 from meds_lightning.settings.spelling import folded
 from meds_lightning.source import NO_TIME, times_of
 
 NEARLY_ALL = 0.9
 _BLOCK = 1 << 20
-
-CONTRADICTED_REMEDY = (
-    "Each row is served as a sample. Check that the files hold one task, and that no join "
-    "repeated rows."
-)
-TOO_EARLY = (
-    "Nearly every label lies before its subject's first event other than birth, so the samples "
-    "are padding, but for statics. Check the unit and the zone of prediction_time, and that the "
-    "labels' dates were shifted as the data's were."
-)
+_MAX_NAMED = 5
 
 
-def label_warnings(task: Task, subjects: pl.DataFrame) -> Iterator[DataWarning]:
-    if n := len(contradicted(task)):
-        yield DataWarning(
-            f"{n:,} pair(s) of a subject and a prediction time have labels that contradict each "
-            f"other. {CONTRADICTED_REMEDY}"
+def check_labels(task: Task, subjects: pl.DataFrame) -> Iterator[Finding]:
+    owners = contradicted(task)
+    if len(owners):
+        text = (
+            f"Labels contradict each other at {COUNT} prediction time(s). Each row is served as a "
+            "sample. Check that the files hold one task, and that no join repeated rows."
         )
+        yield Finding("contradiction", ALL, len(owners), text, n_subjects=len(np.unique(owners)))
     if is_too_early(task, subjects):
-        yield DataWarning(TOO_EARLY)
-    for column in task.frame[:, 2:]:
-        if groups := lookalikes(info_of(column)["classes"] or ()):
-            yield DataWarning(describe_lookalikes(groups))
+        text = (
+            "Nearly every label lies before its subject's first event other than birth, so the "
+            "samples are padding, but for statics. Check the unit and the zone of prediction_time, "
+            "and that the labels' dates were shifted as the data's were."
+        )
+        yield Finding("too_early", ALL, None, text)
+    for labels in task.frame[:, 2:]:
+        yield from check_classes(labels, task.subject)
+
+
+def check_classes(labels: pl.Series, owner: Ints) -> Iterator[Finding]:
+    """Find classes that differ by case or spaces alone. `owner` has each label's subject."""
+    groups = _lookalikes(info_of(labels)["classes"] or ())[:_MAX_NAMED]
+    if not groups:
+        return
+    if kind_of(labels) == "multilabel":
+        labels, owner = flattened(labels), owner.repeat(labels.list.len().fill_null(0).to_numpy())
+    names = [name for group in groups for name in group]
+    fewest = min(len(np.unique(owner[labels.eq_missing(name).to_numpy()])) for name in names)
+    named = "; ".join(" and ".join(map(repr, group)) for group in groups)
+    opening = "Some classes differ only by case or spaces"
+    remedy = "Each is a class of its own. If they mean the same, spell them one way in the labels."
+    text, hidden = f"{opening}: {named}. {remedy}", f"{opening}. {remedy}"
+    yield Finding("lookalikes", ALL, None, text, n_subjects=fewest, hidden_text=hidden)
 
 
 def contradicted(task: Task) -> Ints:
@@ -62,18 +79,9 @@ def is_too_early(task: Task, subjects: pl.DataFrame) -> bool:
     return bool(n_early > NEARLY_ALL * np.count_nonzero(first != NO_TIME))
 
 
-def lookalikes(classes: Iterable[str]) -> list[list[str]]:
+def _lookalikes(classes: Iterable[str]) -> list[list[str]]:
     """The groups of classes that differ by case or spaces alone."""
     groups = defaultdict(list)
     for name in sorted(classes):
         groups[folded(name)].append(name)
     return [group for group in groups.values() if len(group) > 1]
-
-
-def describe_lookalikes(groups: list[list[str]]) -> str:
-    """The warning's text. Pass no groups where classes must not be named."""
-    named = "; ".join(" and ".join(map(repr, group)) for group in groups[:5])
-    return (
-        f"Some classes differ only by case or spaces{f': {named}' if named else ''}. Each is a "
-        "class of its own. If they mean the same, spell them one way in the labels."
-    )

@@ -5,14 +5,17 @@ differ in another way, and label the same subject, are likely those of two tasks
 """
 
 import re
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from meds_lightning.errors import DataError, DataWarning
+from meds_lightning.errors import DataError
+from meds_lightning.findings import (
+    ALL,
+    Finding,
+)
 from meds_lightning.settings.split_names import is_standard
 from meds_lightning.source.files import format_of
 
@@ -50,14 +53,15 @@ class _Overlap(NamedTuple):
     subject: int
 
 
-def check_one_task(frames: Mapping[Path, pl.DataFrame], argument: str) -> None:
-    """Refuse what is all but certainly several tasks, and warn of what may be."""
+def check_one_task(frames: Mapping[Path, pl.DataFrame], argument: str) -> list[Finding]:
+    """Refuse what is all but certainly several tasks. What may be several is a finding."""
     names = {path: _Names.of(path) for path in frames}
     if len(set(names.values())) == 1:
-        return
+        return []
     ids = pl.concat(frame["subject_id"].unique() for frame in frames.values())
-    if (shared := ids.filter(ids.is_duplicated())).is_empty():
-        return
+    shared = ids.filter(ids.is_duplicated())
+    if shared.is_empty():
+        return []
     labels = pl.concat(
         frame.select(*frame.columns[:2], value=frame.columns[-1]).with_columns(
             file=pl.lit(str(path)), **{key: pl.lit(n) for key, n in names[path]._asdict().items()}
@@ -73,13 +77,14 @@ def check_one_task(frames: Mapping[Path, pl.DataFrame], argument: str) -> None:
             f"{argument} at one task's folder or file. If they are one task, put them in one "
             "folder as 0.parquet, 1.parquet and so on."
         )
-    if found := _overlap(labels, "numbered", "prediction_time"):
-        warnings.warn(
-            f"{found.files} both label a subject, and are read as one task. If they are two, point "
-            f"{argument} at one.",
-            DataWarning,
-            stacklevel=2,
-        )
+    found = _overlap(labels, "numbered", "prediction_time")
+    if found is None:
+        return []
+    text = (
+        f"{found.files} both label a subject, and are read as one task. If they are two, point "
+        f"{argument} at one."
+    )
+    return [Finding("mixed_tasks", ALL, None, text)]
 
 
 def _meaning(path: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -142,7 +142,8 @@ def checked_tasks(tasks: object) -> dict[str, TaskSpec]:
 
 
 def _revived(name: str, value: object) -> TaskSpec:
-    if not isinstance(value, TaskSpec) and "class_path" not in getattr(value, "keys", tuple)():
+    is_stored_form = isinstance(value, Mapping) and "class_path" in value
+    if not (isinstance(value, TaskSpec) or is_stored_form):
         raise SettingError(
             f"tasks[{name!r}]={value!r} is not valid: use a path, Labels(...) or Survival(...)."
         )

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from meds_lightning.errors import DataWarning
+from meds_lightning.arrays import Array, offsets, ranges
+from meds_lightning.findings import (
+    COUNT,
+    Finding,
+)
 from meds_lightning.labels.kinds import MEDS_COLUMNS, TaskInfo, flattened
-from meds_lightning.loading.arrays import Array, offsets, ranges
 from meds_lightning.source import index_in
 
 IGNORE_INDEX = -100
@@ -191,20 +194,31 @@ class Targets(Mapping[str, Target]):
             return [self.lone.meds_values(slice(None))]
         return [array for target in self.named.values() for array in target.contents()]
 
-    def warnings(self, split: str) -> Iterator[DataWarning]:
-        if found := [
-            f"{n:,} of {name!r} are {reason}"
-            for name, target in self.named.items()
-            for reason, chosen in target.repairs().items()
-            if (n := np.count_nonzero(chosen))
-        ]:
-            yield DataWarning(
-                f"Among the labels of {split}, {'; '.join(found)}. A loss must leave out those "
+    def findings(self, split: str) -> Iterator[Finding]:
+        """The labels that are not served as a file gave them."""
+        repaired = []
+        for name, target in self.named.items():
+            for reason, chosen in target.repairs().items():
+                if chosen.any():
+                    repaired.append(f"{np.count_nonzero(chosen):,} of {name!r} are {reason}")
+        if repaired:
+            text = (
+                f"Among the labels of {split}, {'; '.join(repaired)}. A loss must leave out those "
                 "where batch[name + '_mask'] is False."
             )
-        elif (lone := self.lone) and lone.classes and not lone.mask.all():
-            unseen = lone.given.filter(~lone.mask)
-            yield DataWarning(
-                f"{len(unseen):,} {split} label(s) have a class that training lacks "
-                f"({unseen.unique().sort().head(5).to_list()}): their index is {IGNORE_INDEX}."
-            )
+            yield Finding("masked_labels", split, None, text)
+        elif self.lone and self.lone.classes:
+            yield from _unindexed(self.lone, split)
+
+
+def _unindexed(target: Target, split: str) -> Iterator[Finding]:
+    """The labels of an unnamed task that get no class index."""
+    masked = target.given.filter(~target.mask)
+    unseen, fate = masked.drop_nulls(), f"their index is {IGNORE_INDEX}."
+    if masked.has_nulls():
+        text = f"{COUNT} {split} label(s) are empty, or say NA or the like: {fate}"
+        yield Finding("missing_labels", split, masked.null_count(), text)
+    if len(unseen):
+        named = unseen.unique().sort().head(5).to_list()
+        text = f"{COUNT} {split} label(s) have a class that training lacks ({named}): {fate}"
+        yield Finding("masked_labels", split, len(unseen), text)

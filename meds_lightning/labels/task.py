@@ -1,14 +1,18 @@
 """Labels, matched to the subjects of a cohort."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Ints
 from meds_lightning.errors import DataError
+from meds_lightning.findings import (
+    Finding,
+)
 from meds_lightning.labels.files import LabelRows
 from meds_lightning.labels.kinds import TaskInfo, info_of, kind_of
-from meds_lightning.loading.arrays import Ints
 from meds_lightning.settings.arguments import DAY
 from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.source import times_of
@@ -28,6 +32,8 @@ class Task:
     n_without_data: int
     cut_subject: Ints
     """The subject's row for each label that lies past its split's period, or within its gap."""
+    findings: Sequence[Finding] = ()
+    """What reading the files found."""
 
     @classmethod
     def match(
@@ -66,7 +72,7 @@ class Task:
             if kind_of(column) == "survival"
         )
         info = {column.name: info_of(column.filter(trains[subject])) for column in frame[:, 2:]}
-        return cls(frame, subject, info, int((~has_data).sum()), cut)
+        return cls(frame, subject, info, int((~has_data).sum()), cut, labels.findings)
 
 
 def follow_up(labels: pl.Series, start: pl.Series, cut: pl.Series) -> pl.Expr:

@@ -51,13 +51,8 @@ def read_values(files: Sequence[Columns], name: str | None) -> list[pl.Series]:
 
 
 def _meds_column(files: Sequence[Columns]) -> str:
-    """MEDS 0.3.3 writes all four, and fills one."""
-    filled = {
-        name: file.path
-        for file in files
-        for name in MEDS_COLUMNS.values()
-        if name in file.table.column_names and _has_values(column_of(file, name), name)
-    }
+    """The one MEDS column that has values."""
+    filled = {name: file.path for file in files for name in filled_meds_columns(file)}
     if len(filled) == 1:
         return next(iter(filled))
     if filled:
@@ -68,6 +63,12 @@ def _meds_column(files: Sequence[Columns]) -> str:
         f"{files[0].table.column_names}. Name the labels' column in Labels(path, column) or, for "
         "prediction times alone, pass the file as task_labels_dir."
     )
+
+
+def filled_meds_columns(file: Columns) -> list[str]:
+    """The MEDS columns in which a file has any value. MEDS 0.3.3 writes all four, and fills one."""
+    present = [name for name in MEDS_COLUMNS.values() if name in file.table.column_names]
+    return [name for name in present if _has_values(column_of(file, name), name)]
 
 
 def _has_values(file: Columns, name: str) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from meds_lightning.loading.arrays import noise
+from meds_lightning.arrays import noise
 from meds_lightning.loading.batch import Picker
 from meds_lightning.loading.dataset import BatchDataset
 from meds_lightning.loading.sampler import StepIndices

@@ -13,8 +13,8 @@ import polars as pl
 import torch
 from torch.utils.data import DataLoader, Dataset, Sampler, Subset
 
+from meds_lightning.arrays import Ints, digest
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Ints, digest
 from meds_lightning.loading.batch import B
 from meds_lightning.loading.guard import Guard, Objection, Use, Watched
 from meds_lightning.loading.orders import Order, Shuffled

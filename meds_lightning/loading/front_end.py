@@ -8,14 +8,18 @@ import os
 import sys
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, get_args
 
 from meds_lightning.cache import Access, Entry, Storage
-from meds_lightning.errors import MEDSWarning, SettingError, ShiftWarning
+from meds_lightning.errors import SettingError, ShiftWarning
+from meds_lightning.findings import (
+    Finding,
+    warn,
+)
 from meds_lightning.loading.guard import Accept, Guard, Objection, Watched
 from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.inputs import input_settings, recorded_inputs
@@ -77,7 +81,7 @@ class Prepared(Protocol):
     def report(self) -> str:
         """A few lines on what the preparation read, kept and left out."""
 
-    def warnings(self, with_counts: bool) -> Iterator[MEDSWarning]:
+    def findings(self) -> Iterator[Finding]:
         """What a user must know before trusting results from this data."""
 
 
@@ -87,6 +91,26 @@ class BorrowedFit(Protocol):
 
     @property
     def holder(self) -> Path: ...
+
+
+class Console:
+    """Shows what a front end finds, as it finds it."""
+
+    def report(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+    def warn(self, findings: Iterable[Finding]) -> None:
+        warn(findings)
+
+
+class NoConsole(Console):
+    """For a caller that shows `FrontEnd.findings` in its own way."""
+
+    def report(self, text: str) -> None:
+        pass
+
+    def warn(self, findings: Iterable[Finding]) -> None:
+        pass
 
 
 P = TypeVar("P", bound=Prepared)
@@ -161,8 +185,8 @@ class FrontEnd(ABC, Generic[P, D]):
         self.accept = _checked_accept(accept)
         self.said: set[str] = set()
         """The warnings since the last `refresh`, which the guard need not repeat."""
-        self.tells_counts = True
-        """`inspect` turns this off. Its own report has the same counts, with small ones hidden."""
+        self.console = Console()
+        self._split_findings: dict[str, list[Finding]] = {}
         self._seed = _global_seed() if seed is None else whole("seed", seed)
         self._prepared: P | None = None
         self._datasets: dict[tuple[str, bool], D] = {}
@@ -240,8 +264,8 @@ class FrontEnd(ABC, Generic[P, D]):
             return self._prepared
         self._refuse_after_fork()
         prepared = self._prepare()
-        if _is_new(prepared) and self.tells_counts:
-            print(prepared.report(), file=sys.stderr)
+        if _is_new(prepared):
+            self.console.report(prepared.report())
         return prepared
 
     def refresh(self, for_training: bool) -> None:
@@ -254,13 +278,20 @@ class FrontEnd(ABC, Generic[P, D]):
     def dataset(self, split: str, training: bool | None = None) -> D:
         """A split's samples. By default, only "train" gets the windows and subset of training."""
         split = resolve_split(split, self.prepared.splits)
-        key = split, split == TRAIN if training is None else training
+        if training is None:
+            training = split == TRAIN
+        key = split, training
         if key not in self._datasets:
             self._refuse_after_fork()
             dataset = self._make_dataset(*key)
             dataset.watched = Watched(self.guard, split)
             self._datasets[key] = dataset
         return self._datasets[key]
+
+    def findings(self) -> list[Finding]:
+        """All that was found in the data, and in the datasets that have been made so far."""
+        of_splits = [each for own in self._split_findings.values() for each in own]
+        return [*_findings_of(self.prepared), *of_splits]
 
     def warn_of_trainers(self, split: str) -> None:
         """For a split that is handed to the user: warn if the fit or `fitted_from` has seen it."""
@@ -307,15 +338,20 @@ class FrontEnd(ABC, Generic[P, D]):
         """`Guard.fit_remedy`, likewise."""
 
     def _forget_datasets(self) -> None:
-        self._datasets, self._guard = {}, None
+        self._datasets, self._split_findings, self._guard = {}, {}, None
+
+    def _found_in(self, split: str, findings: Iterable[Finding]) -> None:
+        """For `_make_dataset`: show and keep what it finds."""
+        self._split_findings[split] = list(findings)
+        self.console.warn(self._split_findings[split])
 
     def _count_samples(self, split: str) -> int:
         return len(self._make_dataset(split, split == TRAIN))
 
     def _adopt(self, prepared: P) -> P:
-        for warning in (*misspelled_splits(prepared.splits), *prepared.warnings(self.tells_counts)):
-            self.said.add(str(warning))
-            warnings.warn(warning, stacklevel=2)
+        findings = _findings_of(prepared)
+        self.said.update(finding.show() for finding in findings)
+        self.console.warn(findings)
         if self._prepared is not None and not self._prepared.signature.matches(prepared.signature):
             warnings.warn(
                 "The source has changed since this DataModule last read it, and so has the fit. "
@@ -349,10 +385,15 @@ def _checked_accept(accept: object) -> frozenset[str]:
     return frozenset(one_of("accept", name, get_args(Accept)) for name in names)
 
 
+def _findings_of(prepared: Prepared) -> list[Finding]:
+    return [*misspelled_splits(prepared.splits), *prepared.findings()]
+
+
 def _is_new(prepared: Prepared) -> bool:
     return any(entry.is_new for entry in prepared.entries)
 
 
 def _global_seed() -> int | None:
     """The seed that `seed_everything` left in the environment."""
-    return int(seed) if (seed := os.environ.get("PL_GLOBAL_SEED")) else None
+    seed = os.environ.get("PL_GLOBAL_SEED")
+    return int(seed) if seed else None

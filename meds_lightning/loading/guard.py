@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from meds_lightning.arrays import Ints
 from meds_lightning.errors import (
     LeakageWarning,
     MEDSWarning,
@@ -19,7 +20,6 @@ from meds_lightning.errors import (
     SettingWarning,
     ShiftWarning,
 )
-from meds_lightning.loading.arrays import Ints
 from meds_lightning.loading.identity import differences
 from meds_lightning.loading.stamp import FitFile, Stamp
 from meds_lightning.loading.subjects import Subjects

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from meds_lightning.loading.arrays import Ints, noise, offsets, ranges
+from meds_lightning.arrays import Ints, noise, offsets, ranges
 
 Key = tuple[int, int] | None
 """The seed and the epoch, or None for the fixed order of evaluation."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meds_lightning.loading.arrays import Ints
+from meds_lightning.arrays import Ints
 from meds_lightning.loading.orders import Order
 
 

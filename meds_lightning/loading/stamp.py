@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from meds_lightning.arrays import Array, digest
 from meds_lightning.cache import OWNER, opens_with, write_atomically
 from meds_lightning.cache.archives import is_archive_with, read_archive, write_archive
 from meds_lightning.errors import DataError, MissingPathError
-from meds_lightning.loading.arrays import Array, digest
 from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.subjects import ROSTER, Training
 from meds_lightning.settings.versions import check_format

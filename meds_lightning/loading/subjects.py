@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from meds_lightning.loading.arrays import Array, Ints, digest, noise
+from meds_lightning.arrays import Array, Ints, digest, noise
 
 MARKS = ("first_time", "birth", "n_rows")
 ROSTER = np.dtype([("subject", "<u8"), *((mark, "u1") for mark in MARKS)])

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from meds_lightning.arrays import Array
 from meds_lightning.cache.archives import read_archive
-from meds_lightning.loading.arrays import Array
 from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.inputs import recorded_inputs
 from meds_lightning.loading.stamp import FORMAT, VERSION, Stamp

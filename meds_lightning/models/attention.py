@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from meds_lightning.arrays import offsets
 from meds_lightning.events.batch import MEDSBatch
-from meds_lightning.loading.arrays import offsets
-from meds_lightning.trainer.model import uncompiled
+from meds_lightning.models.reference import uncompiled
 
 Attend = Callable[..., Tensor]
 """`Windows.attend`, or what a cache puts in its place."""

@@ -7,7 +7,7 @@ from torch.nn import functional
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models.embedding import sample_of_each
 from meds_lightning.models.key_values import KeyValueCache
-from meds_lightning.trainer.model import ReferenceModel
+from meds_lightning.models.reference import ReferenceModel
 
 
 class NextTokenModel(ReferenceModel):

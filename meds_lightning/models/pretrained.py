@@ -38,21 +38,14 @@ class PretrainedWeights(Callback):
         modules: dict[str, str] | Sequence[str] = ("embed",),
     ) -> None:
         self._path = arguments.optional_path("path", path)
-        self._is_set_up = False
         names = [modules] if isinstance(modules, str) else modules
         self._modules = dict(modules) if isinstance(modules, Mapping) else {n: n for n in names}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._is_set_up = True
         # A resumed model has been trained further since. Copy before the strategy wraps it, since
         # ZeRO and FSDP then take master copies and shards of their own.
         if stage == "fit" and not (will_resume(trainer) or trainer.global_step):
             before_wrapping(trainer, lambda: self._copy(trainer, pl_module))
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """For a subclass that replaces `setup`, and for a caller who runs this hook by hand."""
-        if not (self._is_set_up or trainer.ckpt_path or trainer.global_step):
-            self._copy(trainer, pl_module)
 
     def _copy(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = getattr(trainer, "datamodule", None)

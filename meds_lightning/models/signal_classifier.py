@@ -5,10 +5,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from meds_lightning.errors import SettingError
+from meds_lightning.models.signal_encoder import correlations
 from meds_lightning.models.supervised import SupervisedModel
 from meds_lightning.settings.arguments import whole
 from meds_lightning.signals.batch import SignalBatch
-from meds_lightning.signals.model import correlations
 
 
 class SignalClassifier(SupervisedModel):

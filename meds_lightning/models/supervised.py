@@ -10,7 +10,7 @@ from meds_lightning.errors import MismatchError, SettingError
 from meds_lightning.labels.kinds import check_kinds
 from meds_lightning.labels.targets import IGNORE_INDEX
 from meds_lightning.models.objectives import Classes, Hazard, Number, Objective, objective_for
-from meds_lightning.trainer.model import ReferenceModel, uncompiled
+from meds_lightning.models.reference import ReferenceModel, uncompiled
 
 _LABEL = "label"
 """Stands for the task of a model without `task_info`. No task can have this name."""

@@ -1,6 +1,7 @@
 """Checks on what users pass in. Each returns the value in the form that the code uses."""
 
 import importlib
+import math
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -9,7 +10,7 @@ from datetime import timedelta
 from numbers import Integral, Real
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeGuard, TypeVar, cast
+from typing import Any, TypeGuard, TypeVar
 
 import polars as pl
 
@@ -55,12 +56,28 @@ def whole(name: str, value: object, least: int = 0) -> int:
     return int(value)
 
 
+def is_number(value: object) -> TypeGuard[float]:
+    """Any real number counts, NumPy's too, but neither NaN nor True and False."""
+    return isinstance(value, Real) and not isinstance(value, bool) and not math.isnan(value)
+
+
+def is_finite(value: object) -> TypeGuard[float]:
+    return is_number(value) and math.isfinite(value)
+
+
+def number(name: str, value: object, above_zero: bool = False, most: float = math.inf) -> float:
+    """A finite number from 0, or above 0, up to `most`."""
+    if is_finite(value) and 0 <= value <= most and not (above_zero and value == 0):
+        return float(value)
+    if most == math.inf:
+        span = "above 0" if above_zero else "from 0 up"
+    else:
+        span = f"above 0, up to {most:g}" if above_zero else f"from 0 to {most:g}"
+    raise SettingError(f"{name}={value!r} is not valid: use a number {span}.")
+
+
 def share(name: str, value: object, above_zero: bool = False) -> float:
-    is_share = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1
-    if not is_share or (above_zero and value == 0):
-        span = "above 0, up to 1" if above_zero else "from 0 to 1"
-        raise SettingError(f"{name}={value!r} is not valid: use a number {span}.")
-    return float(cast(Real, value))
+    return number(name, value, above_zero, most=1)
 
 
 def duration(name: str, value: object, may_be_zero: bool = False) -> int:

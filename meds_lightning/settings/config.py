@@ -135,7 +135,8 @@ def _data_options(data: Any, folder: Path) -> Iterator[tuple[str, Any]]:
     elif isinstance(data, dict):
         if "class_path" in data:
             yield _CLASS, data.pop("class_path")
-        yield from [("--data", data)] if data else ()
+        if data:
+            yield "--data", data
     elif data is not None:
         yield "--data", data
 
@@ -168,9 +169,11 @@ def _refuse_slips(value: Any, where: str, path: Path) -> None:
             f"{path} has {stray[0]} directly under {where}, beside class_path or init_args. "
             "Indent it under `init_args:`."
         )
-    if where != "model":  # A model may take any mapping.
-        children = value.items() if isinstance(value, dict) else ()
-        for key, child in enumerate(value) if isinstance(value, list) else children:
+    if where == "model":  # A model may take any mapping.
+        return
+    children = dict(enumerate(value)) if isinstance(value, list) else value
+    if isinstance(children, dict):
+        for key, child in children.items():
             _refuse_slips(child, f"{where}.{key}", path)
 
 

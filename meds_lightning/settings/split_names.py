@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
-from meds_lightning.errors import DataWarning, SettingError
+from meds_lightning.errors import SettingError
+from meds_lightning.findings import ALL as ALL
+from meds_lightning.findings import Finding
 from meds_lightning.settings.spelling import misspelled
 
 # As in the `meds` package, whose import takes a quarter of a warm `prepare`.
 TRAIN, TUNING, HELD_OUT = "train", "tuning", "held_out"
-ALL = "all"
 
 _ALIASES = {
     "training": TRAIN,
@@ -37,17 +38,18 @@ def standardize(names: Iterable[str]) -> dict[str, str]:
     return {name: safe.get(lower, lower) for name, lower in lowered.items()}
 
 
-def misspelled_splits(names: Iterable[str]) -> Iterator[DataWarning]:
+def misspelled_splits(names: Iterable[str]) -> Iterator[Finding]:
     """For each name that is nearly a usual one. One with a number, as `test2`, is meant to be."""
     for name in names:
         if is_standard(name) or name[-1:].isdigit():
             continue
         if usual := misspelled(name, (TRAIN, TUNING, HELD_OUT, *_ALIASES)):
             meant = _ALIASES.get(usual, usual)
-            yield DataWarning(
+            text = (
                 f"{name!r} is read as a split of its own, so its subjects are not in {meant!r}. "
                 "If it is a typing error, correct it in the split file or the folder's name."
             )
+            yield Finding("misspelled_split", name, None, text)
 
 
 def resolve_split(name: str, existing: Collection[str]) -> str:

@@ -7,24 +7,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from meds_lightning.models.signal_encoder import SignalEncoder
     from meds_lightning.signals.batch import SignalBatch
     from meds_lightning.signals.datamodule import SignalDataModule
     from meds_lightning.signals.dataset import SignalDataset
     from meds_lightning.signals.mesh import MeshPatches
-    from meds_lightning.signals.model import SignalEncoder
 
 __all__ = ["MeshPatches", "SignalBatch", "SignalDataModule", "SignalDataset", "SignalEncoder"]
 
 _LAZY = {
-    "MeshPatches": "mesh",
-    "SignalBatch": "batch",
-    "SignalDataModule": "datamodule",
-    "SignalDataset": "dataset",
-    "SignalEncoder": "model",
+    "MeshPatches": "signals.mesh",
+    "SignalBatch": "signals.batch",
+    "SignalDataModule": "signals.datamodule",
+    "SignalDataset": "signals.dataset",
+    "SignalEncoder": "models.signal_encoder",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
-        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+        return getattr(import_module(f"meds_lightning.{_LAZY[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

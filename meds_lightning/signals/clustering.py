@@ -6,7 +6,7 @@ result is the same on any machine. A checkpoint is refused if even one point cha
 
 import numpy as np
 
-from meds_lightning.loading.arrays import Array, Ints
+from meds_lightning.arrays import Array, Ints
 
 _GRID = 2**20
 _MAX_ROUNDS = 30

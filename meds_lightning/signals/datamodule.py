@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Ints
 from meds_lightning.labels.kinds import TaskInfo, count_lone_classes, lone_classes
-from meds_lightning.loading.arrays import Ints
 from meds_lightning.signals.dataset import SignalDataset
 from meds_lightning.signals.front_end import SignalFrontEnd
 from meds_lightning.signals.patches import Assignment

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array, Ints, digest, ranges
 from meds_lightning.errors import SettingError
 from meds_lightning.labels.targets import Targets
-from meds_lightning.loading.arrays import Array, Ints, digest, ranges
 from meds_lightning.loading.dataset import BatchDataset
 from meds_lightning.loading.plan import Step
 from meds_lightning.settings import arguments
@@ -27,7 +27,7 @@ class RunDetails:
     identifiers: pl.DataFrame
     """A row for each file."""
     n_flattened: int = 0
-    """The channels that are constant but for rounding, which release 0.1.0 served otherwise."""
+    """The channels that are constant but for rounding, and so are served as 0."""
     targets: Targets = field(default_factory=lambda: Targets(pl.DataFrame(), {}))
     """With an entry for each file. A window has the labels of its run."""
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import polars as pl
 
+from meds_lightning.arrays import Ints
 from meds_lightning.errors import SettingError, ShiftWarning
 from meds_lightning.labels.front_end import TaskFrontEnd
 from meds_lightning.labels.kinds import MEDS_COLUMNS
 from meds_lightning.labels.specs import TaskSpec, checked_tasks
 from meds_lightning.labels.targets import Targets
-from meds_lightning.loading.arrays import Ints
 from meds_lightning.loading.inputs import settle_inputs
 from meds_lightning.loading.names import tensor_names
 from meds_lightning.loading.stamp import Stamp
@@ -149,8 +149,7 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
         entries, rows = data.of(split), data.rows_of(split)
         n_flattened = sum(entry.result["flattened"] for entry in entries.values())
         targets = Targets(data.labels.frame.select(pl.all().gather(rows)), self.info)
-        for warning in targets.warnings(f"the {split} runs"):
-            warnings.warn(warning, stacklevel=2)
+        self._found_in(split, targets.findings(f"the {split} runs"))
         subject_index = {subject: index for index, subject, _ in data.subjects.rows()}
         run_index = {name: index for index, name in enumerate(data.run_names)}
         return SignalDataset(

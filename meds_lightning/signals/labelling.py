@@ -4,13 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from meds_lightning.errors import DataError, DataWarning
-from meds_lightning.labels.checks import describe_lookalikes, lookalikes
+from meds_lightning.errors import DataError
+from meds_lightning.findings import (
+    ALL,
+    Finding,
+)
+from meds_lightning.labels.checks import check_classes
 from meds_lightning.labels.files import find_label_files
 from meds_lightning.labels.joining import join_tasks
-from meds_lightning.labels.kinds import info_of, kind_of
+from meds_lightning.labels.kinds import kind_of
 from meds_lightning.labels.specs import Survival, TaskSpec
 from meds_lightning.labels.task import follow_up
 from meds_lightning.source.columns import Columns, id_column, require
@@ -23,12 +28,13 @@ class RunLabels:
     """A row for each run, and a column for each task. Null where a run has no label."""
     n_without_run: dict[str, int]
 
-    def warnings(self) -> Iterator[DataWarning]:
-        if found := [f"{n:,} of {name!r}" for name, n in self.n_without_run.items() if n]:
-            yield DataWarning(f"Left out the label(s) that match no run: {'; '.join(found)}.")
-        for column in self.frame:
-            if groups := lookalikes(info_of(column)["classes"] or ()):
-                yield DataWarning(describe_lookalikes(groups))
+    def findings(self) -> Iterator[Finding]:
+        unmatched = [f"{n:,} of {name!r}" for name, n in self.n_without_run.items() if n]
+        if unmatched:
+            text = f"Left out the label(s) that match no run: {'; '.join(unmatched)}."
+            yield Finding("left_out", ALL, None, text)
+        for labels in self.frame:
+            yield from check_classes(labels, owner=np.arange(len(labels)))
 
 
 @dataclass(frozen=True)

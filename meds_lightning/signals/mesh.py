@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints, noise, offsets
 from meds_lightning.errors import DataError, MissingPathError, SettingError
-from meds_lightning.loading.arrays import Array, Ints, noise, offsets
 from meds_lightning.settings.arguments import import_extra, whole
 from meds_lightning.settings.recipes import Recipe, stored_as
 from meds_lightning.signals.clustering import cluster

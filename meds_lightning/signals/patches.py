@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Ints
 from meds_lightning.cache import Cache, Workspace, frame_bytes, read_frame
 from meds_lightning.errors import DataError, Refusal, SettingError
-from meds_lightning.loading.arrays import Ints
 from meds_lightning.settings import arguments
 from meds_lightning.settings.recipes import identify, revive
 from meds_lightning.signals.mesh import MeshPatches

@@ -11,11 +11,18 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Ints
 from meds_lightning.cache import Entry
 from meds_lightning.cohort.identities import SplitAnew, assignment_digest, is_training
-from meds_lightning.errors import DataWarning, LeakageWarning, MEDSWarning
+from meds_lightning.errors import LeakageWarning
+from meds_lightning.findings import (
+    COUNT,
+    Finding,
+    Tally,
+    left_out,
+    report_lines,
+)
 from meds_lightning.labels.kinds import TaskInfo, info_of, kind_of
-from meds_lightning.loading.arrays import Ints
 from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.stamp import Stamp
 from meds_lightning.loading.subjects import Subjects, as_records
@@ -151,55 +158,71 @@ class PreparedSignals:
     def _n_short(self) -> int:
         return len(self.facts.filter(pl.col("n_times") < self.window))
 
-    def warnings(self, with_counts: bool) -> Iterator[MEDSWarning]:
-        """No warning names a file, since a run's path names its subject."""
-        left_out = {
+    def findings(self) -> Iterator[Finding]:
+        """No finding names a file, since a run's path names its subject."""
+        counts = {
             f"run(s) shorter than the window of {self.window}": self._n_short,
             f"subject(s) in no split (only {ALL!r} has them)": self.subjects["split"].null_count(),
         }
-        if counts := "; ".join(f"{n:,} {what}" for what, n in left_out.items() if n):
-            yield DataWarning(f"Left out: {counts}. {_SEE}")
-        yield from self.labels.warnings()
-        if n := (self.facts["n_faint"] > 0).sum():
-            yield DataWarning(
-                f"{n:,} run(s) have channels whose deviation is below 1e-6. The 1e-8 that is added "
-                f"to it shrinks them: use a smaller unit. {_SEE}"
+        yield from left_out(counts, _SEE)
+        yield from self.labels.findings()
+        yield from self._check_recordings()
+        yield from self._check_subjects()
+
+    def _check_recordings(self) -> Iterator[Finding]:
+        n_faint = int((self.facts["n_faint"] > 0).sum())
+        if n_faint:
+            text = (
+                f"{COUNT} run(s) have channels whose deviation is below 1e-6. The 1e-8 that is "
+                f"added to it shrinks them: use a smaller unit. {_SEE}"
             )
-        if len(times := self.repetition_times) > 1:
-            counts = ", ".join(f"{time:g} s in {n:,} run(s)" for time, n in times.items())
-            yield DataWarning(
-                f"The runs have different repetition times ({counts}), so their windows span "
+            yield Finding("faint_channels", ALL, n_faint, text)
+        if len(self.repetition_times) > 1:
+            times = ", ".join(f"{t:g} s in {n:,} run(s)" for t, n in self.repetition_times.items())
+            text = (
+                f"The runs have different repetition times ({times}), so their windows span "
                 f"different times. Resample them to one, or leave some out. {_SEE}"
             )
-        if odd := [*filter(None, map(_ENTITY.search, self.subjects["subject_id"]))]:
-            yield LeakageWarning(
-                f"{len(odd):,} subject id(s) contain {odd[0][0]!r}, and look like a subject and a "
+            yield Finding("repetition_times", ALL, None, text)
+
+    def _check_subjects(self) -> Iterator[Finding]:
+        matches = [match for match in map(_ENTITY.search, self.subjects["subject_id"]) if match]
+        if matches:
+            text = (
+                f"{COUNT} subject id(s) contain {matches[0][0]!r}, and look like a subject and a "
                 "run. One person may then be in two splits. If so, put {run} in the pattern."
             )
-        shared = self.facts.filter(pl.col("subject_id").n_unique().over("sha256") > 1)
-        if n := shared["sha256"].n_unique():
-            yield LeakageWarning(
-                f"{n:,} recording(s) stand under more than one subject, and so may be in two "
+            yield Finding("runs_as_subjects", ALL, len(matches), text, LeakageWarning)
+        copies = self.facts.filter(pl.col("subject_id").n_unique().over("sha256") > 1)
+        if len(copies):
+            text = (
+                f"{COUNT} recording(s) stand under more than one subject, and so may be in two "
                 f"splits. Remove the copies, which have the same sha256. {_SEE}"
             )
+            yield Finding("duplicates", ALL, copies["sha256"].n_unique(), text, LeakageWarning)
+
+    def _count_changes(self) -> Tally:
+        tally, results = Tally(), [entry.result for entry in self.entries]
+        for result in results:
+            for what in result["left_out"]:
+                tally.note(1, f"run(s) read without {what}")
+        tally.note(sum(result["constant"] for result in results), "constant channel(s), set to 0")
+        is_unused = self.assignment.patches < 0
+        tally.note(is_unused, "channel(s) of each run left out, as their patch is -1")
+        tally.note(self._n_short, "run(s) left out, as shorter than the window")
+        return tally
 
     def report(self) -> str:
         results = [entry.result for entry in self.entries]
         lengths = sorted({result["n_times"] for result in results})
         splits = self.splits | {"in no split": self.subjects["split"].null_count()}
-        tally = Counter(f"run(s) read without {what}" for r in results for what in r["left_out"])
-        tally["constant channel(s), set to 0"] = sum(result["constant"] for result in results)
-        tally["channel(s) of each run left out, as their patch is -1"] = int(
-            (self.assignment.patches < 0).sum()
-        )
-        tally["run(s) left out, as shorter than the window"] = self._n_short
         span = " to ".join(f"{n:,}" for n in sorted({lengths[0], lengths[-1]}))
         return "\n".join(
             [
                 f"Read {len(results):,} run(s) of {len(self.subjects):,} subject(s): "
                 f"{len(self.assignment.patches):,} channels by {span} time points.",
                 "  Subjects: " + ", ".join(f"{n:,} {name}" for name, n in splits.items() if n),
-                *(f"  {n:,} {what}" for what, n in tally.items() if n),
+                *report_lines(self._count_changes().findings()),
                 *(
                     f"  Task {task.name!r}, {kind_of(task)}: {task.count():,} labelled run(s)"
                     for task in self.labels.frame

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints, digest
 from meds_lightning.errors import DataError, Refusal, SettingError
-from meds_lightning.loading.arrays import Array, Ints, digest
 from meds_lightning.settings.arguments import import_extra
 from meds_lightning.signals.headers import number
 from meds_lightning.signals.tables import TableReader

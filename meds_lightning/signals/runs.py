@@ -8,9 +8,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from meds_lightning.cache import (
     Access,
     Cache,
+    Content,
     Entry,
     Fingerprint,
     Workspace,
@@ -22,7 +25,7 @@ from meds_lightning.signals.patches import Assignment
 from meds_lightning.signals.patterns import Run
 from meds_lightning.signals.recordings import open_recording
 from meds_lightning.signals.tables import TableReader
-from meds_lightning.signals.tokens import METHOD, blank_file, tokenize
+from meds_lightning.signals.tokens import METHOD, file_content, tokenize
 
 logger = logging.getLogger(__package__)
 
@@ -67,39 +70,37 @@ class RunCache:
     def _entry(self, run: Run, file: Fingerprint) -> Entry:
         def build(workspace: Workspace) -> Json:
             content, result = self._tokenize(run, file)
-            workspace.make(workspace.root / FILE, lambda: content)  # type: ignore[arg-type,return-value]
+            workspace.make(workspace.root / FILE, lambda: content)
             return result
 
         cache = Cache(self.root, self.access)
         return cache.entry(_KIND, **self._key(run, file), origin=run.path, build=build)
 
-    def _tokenize(self, run: Run, file: Fingerprint) -> tuple[bytearray, Json]:
+    def _tokenize(self, run: Run, file: Fingerprint) -> tuple[Content, Json]:
         """The content of the run's cache file, and its entry's result."""
         recording = open_recording(run.path, self.reader)
         assignment = self.assignment or Assignment.identity(recording.n_channels)
         assignment.check_length(recording, run.path)
-        content, tokens = blank_file(
-            (recording.n_times, assignment.n_patches),
-            {
-                "subject": run.subject,
-                "run": run.name,
-                "source_sha256": file.sha256,
-                "assignment_sha256": assignment.sha256,
-                "n_patches": str(assignment.n_patches),
-                "method": METHOD,
-            },
-        )
+        tokens = np.zeros((recording.n_times, assignment.n_patches), np.float32)
+        metadata = {
+            "subject": run.subject,
+            "run": run.name,
+            "source_sha256": file.sha256,
+            "assignment_sha256": assignment.sha256,
+            "n_patches": str(assignment.n_patches),
+            "method": METHOD,
+        }
         patches = assignment.patches if self.assignment else None
         tally = tokenize(recording, patches, tokens, run.path)
         file.check()
-        return content, {
+        return file_content(tokens, metadata), {
             "source_sha256": file.sha256,
             "n_times": recording.n_times,
             "n_channels": recording.n_channels,
             "channel_key": recording.channel_key,
             "left_out": list(recording.left_out),
             "repetition_time": recording.repetition_time,
-            **tally,
+            **{name: tally.total(name) for name in ("constant", "flattened", "faint")},
         }
 
     def _known_origins(self) -> set[Path]:

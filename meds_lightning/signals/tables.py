@@ -10,8 +10,8 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import types
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import DataError
-from meds_lightning.loading.arrays import Array
 from meds_lightning.signals.delimited import DelimitedText
 from meds_lightning.signals.headers import Edge, counts_time, number
 from meds_lightning.source.files import open_parquet

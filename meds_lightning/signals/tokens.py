@@ -1,7 +1,5 @@
 """A run as tokens: each channel standardised over the run, and then averaged into its patch."""
 
-import json
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
@@ -9,8 +7,13 @@ from typing import NoReturn
 import numpy as np
 import safetensors
 
+from meds_lightning.arrays import Array, Ints
+from meds_lightning.cache import Content
+from meds_lightning.cache.arrays import safetensors_content
 from meds_lightning.errors import CacheError, DataError
-from meds_lightning.loading.arrays import Array, Ints
+from meds_lightning.findings import (
+    Tally,
+)
 from meds_lightning.signals.recordings import Recording
 
 FORMAT, VERSION = "meds_lightning.signals", 1
@@ -23,25 +26,27 @@ _RESOLUTION = float(np.finfo(np.float32).eps)
 _HEADER_SIZE = 4096  # Bytes, or a multiple. The tokens then start on a page.
 
 
-def tokenize(recording: Recording, patches: Ints | None, tokens: Array, path: Path) -> Counter[str]:
+def tokenize(recording: Recording, patches: Ints | None, tokens: Array, path: Path) -> Tally:
     """Fill `tokens`, [time, patches], and count the `constant` and the `faint` channels.
 
     Those that are constant but for rounding also count as `flattened`.
     """
     sums = None if patches is None else np.zeros(tokens.shape[::-1])
-    tally, first = Counter[str](), 0
+    tally, first = Tally(), 0
     for block in recording.blocks():
-        channels = np.arange(first, first := first + len(block))
-        if patches is not None and not (kept := patches[channels] >= 0).all():
+        channels = np.arange(first, first + len(block))
+        first += len(block)
+        if patches is not None and (patches[channels] < 0).any():
+            kept = patches[channels] >= 0
             block, channels = block[kept], channels[kept]
         if not np.isfinite(block).all():
             _refuse(block, channels, path)
         deviation, is_constant = _standardize(block)
         if not np.isfinite(deviation).all():
             raise DataError(f"{path} has values too large to square. Check it, or scale it down.")
-        tally["constant"] += int(is_constant.sum())
-        tally["flattened"] += int((is_constant & (deviation > 0)).sum())
-        tally["faint"] += int((~is_constant & (deviation < _FAINT)).sum())
+        tally.count(is_constant, "constant")
+        tally.count(is_constant & (deviation > 0), "flattened")
+        tally.count(~is_constant & (deviation < _FAINT), "faint")
         if patches is None or sums is None:
             tokens[:, channels[0] : first] = block.T
             continue
@@ -56,8 +61,10 @@ def _standardize(block: Array) -> tuple[Array, Array]:
     """In place. Returns each channel's deviation, and whether it is constant."""
     with np.errstate(over="ignore", invalid="ignore"):
         # A constant channel's mean may be off by rounding. That of zeros is not.
-        block -= (start := block[:, :1].copy())
-        block -= (shift := block.mean(1, keepdims=True))
+        start = block[:, :1].copy()
+        block -= start
+        shift = block.mean(1, keepdims=True)
+        block -= shift
         deviation = np.sqrt(np.square(block).mean(1))
         block /= deviation[:, None] + _EPSILON
         is_constant = deviation <= _RESOLUTION * np.abs(start + shift)[:, 0]
@@ -74,23 +81,10 @@ def _refuse(block: Array, channels: Ints, path: Path) -> NoReturn:
     )
 
 
-def blank_file(shape: tuple[int, int], metadata: Mapping[str, str]) -> tuple[bytearray, Array]:
-    """The bytes of a safetensors file, and its one tensor, `tokens`, as a view of them.
-
-    The library's writer would copy a run twice, and put the metadata in a random order.
-    """
-    size = 4 * shape[0] * shape[1]
-    header = json.dumps(
-        {
-            "__metadata__": {"format": FORMAT, "version": str(VERSION), **metadata},
-            "tokens": {"dtype": "F32", "shape": shape, "data_offsets": [0, size]},
-        }
-    ).encode()
-    header += b" " * (-(8 + len(header)) % _HEADER_SIZE)
-    start = 8 + len(header)
-    content = bytearray(start + size)
-    content[:start] = len(header).to_bytes(8, "little") + header
-    return content, np.frombuffer(content, "<f4", offset=start).reshape(shape)
+def file_content(tokens: Array, metadata: Mapping[str, str]) -> Content:
+    """A run's cache file."""
+    header = {"format": FORMAT, "version": str(VERSION), **metadata}
+    return safetensors_content({"tokens": tokens}, header, align=_HEADER_SIZE)
 
 
 def map_file(path: Path) -> tuple[Array, dict[str, str]]:

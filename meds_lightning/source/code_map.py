@@ -1,12 +1,17 @@
 """A site's codes and units in those of another: reading the table, and applying it to rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from meds_lightning.errors import DataError
+from meds_lightning.errors import DataError, SettingWarning
+from meds_lightning.findings import (
+    ALL,
+    Finding,
+)
 from meds_lightning.settings.spelling import folded, misspelled
 from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.columns import Columns, require
@@ -85,27 +90,36 @@ class CodeMap:
         }
         return {f"{what} (code_map)": int(n) for what, n in counts.items()}
 
-    def doubts(self, codes: pl.Series) -> list[str]:
-        """Warnings that the table may miss its codes, given the distinct codes of the source.
+    def findings(self, codes: pl.Series, is_whole_source: bool = True) -> Iterator[Finding]:
+        """Signs that the table misses its codes, given the distinct codes of some rows.
 
         One table may serve several sites, so a code that the source lacks is no fault in itself.
         """
-        listed = self.table["code"]
-        unused = {folded(code): code for code in listed.filter(~listed.is_in(codes.implode()))}
-        named = pl.concat([listed, self.table["to"].drop_nulls()])
-        others = codes.filter(~codes.is_in(named.implode())).sort() if unused else ()
-        twins = [f"{unused[key]!r} for {c!r}" for c in others if (key := folded(c)) in unused]
+        twins = self._twins(codes)
         if twins:
-            return [
+            text = (
                 f"code_map has {', '.join(twins[:5])}, so those rows stay as they are. Write each "
                 "code exactly as the data has it."
-            ]
-        if not listed.is_in(codes.implode()).any():
-            return [
+            )
+            yield Finding("code_map", ALL, None, text, SettingWarning)
+        elif is_whole_source and not self.table["code"].is_in(codes.implode()).any():
+            text = (
                 "No row has any code that code_map lists, so it changes nothing. Its 'code' column "
                 "takes this data's codes, and 'to' those of the fit."
-            ]
-        return []
+            )
+            yield Finding("code_map", ALL, None, text, SettingWarning)
+
+    def _twins(self, codes: pl.Series) -> list[str]:
+        """Each unused code of the table that differs from one of these by case or spaces alone."""
+        listed = self.table["code"]
+        unused = {folded(code): code for code in listed.filter(~listed.is_in(codes.implode()))}
+        if not unused:
+            return []
+        named = pl.concat([listed, self.table["to"].drop_nulls()])
+        others = codes.filter(~codes.is_in(named.implode())).sort()
+        return [
+            f"{unused[folded(code)]!r} for {code!r}" for code in others if folded(code) in unused
+        ]
 
     def _rules(self, codes: pl.Series) -> pl.DataFrame:
         """`to`, `factor`, `offset` and whether it `converts`, for each of these codes."""

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from meds_lightning.loading.arrays import Array, Ints, offsets, ranges
+from meds_lightning.arrays import Array, Ints, offsets, ranges
 from meds_lightning.source.rows import ROW_SCHEMA, factorize, time_series, times_of
 from meds_lightning.source.timeline import Timeline
 

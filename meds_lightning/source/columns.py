@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import DataError
-from meds_lightning.loading.arrays import Array
 from meds_lightning.source.files import is_csv
 
 TIME = pl.Datetime("us")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from meds_lightning.loading.arrays import Ints
+from meds_lightning.arrays import Ints
 from meds_lightning.source.coded import CodedRows
 
 

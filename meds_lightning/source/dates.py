@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from meds_lightning.arrays import Ints
 from meds_lightning.errors import DataError
-from meds_lightning.loading.arrays import Ints
 from meds_lightning.settings.arguments import DAY, SECOND
 
 MIN_DATED_EVENTS = 100

@@ -5,7 +5,7 @@ It has a file for each part: whole subjects of one shard, in canonical order, wi
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Ints
 from meds_lightning.cache import (
     Cache,
     Content,
@@ -23,19 +24,21 @@ from meds_lightning.cache import (
     read_frame,
 )
 from meds_lightning.errors import DataError
-from meds_lightning.loading.arrays import Ints
+from meds_lightning.findings import (
+    Tally,
+)
 from meds_lightning.source import life
 from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.row_files import RowFile, row_content
 from meds_lightning.source.rows import ROW_SCHEMA, time_series
-from meds_lightning.source.shards import Noticed, Segment, Shard
+from meds_lightning.source.shards import Segment, Shard, times_are_zoned
 from meds_lightning.source.sorting import (
     Merge,
     count_rows,
-    noticed_in,
     plan_merges,
     run_paths,
     sort_segment,
+    tally_of,
 )
 from meds_lightning.source.timeline import SUBJECT_END
 
@@ -58,8 +61,14 @@ class Ingested:
         return self.entry.result["parts"]
 
     @property
-    def noticed(self) -> Noticed:
-        return Noticed(**self.entry.result["noticed"])
+    def tally(self) -> Tally:
+        """What reading repaired."""
+        return Tally.of(self.entry.result["tally"])
+
+    @property
+    def zoned(self) -> bool | None:
+        """Whether the times have a zone. None without any time."""
+        return times_are_zoned(self.tally)
 
     @property
     def has_suffixed_life_codes(self) -> bool:
@@ -106,7 +115,7 @@ def _build(
     paths = {name: shards[name].file.path for name in runs}
     counts = {name: count_rows(own, paths[name]) for name, own in runs.items()}
     _refuse_divided_subjects(counts, paths, origin)
-    noticed = noticed_in({paths[name]: own for name, own in runs.items()})
+    tally = tally_of({paths[name]: own for name, own in runs.items()})
 
     parts, tasks = {}, {}
     for number, (name, own) in enumerate(runs.items()):
@@ -123,7 +132,7 @@ def _build(
     codes = (RowFile(path).codes() for path in parts)
     return {
         "parts": {path.name: name for path, name in parts.items()},
-        "noticed": asdict(noticed),
+        "tally": tally.to_list(),
         "has_suffixed_life_codes": any(own.str.contains(life.SUFFIXED).any() for own in codes),
     }
 
@@ -148,7 +157,7 @@ def _read_shards(
 
 
 def _only_part(segment: Segment) -> Iterator[Content]:
-    return (_part_content(rows, asdict(noticed)) for rows, noticed in segment.runs())
+    return (_part_content(rows, tally.to_list()) for rows, tally in segment.runs())
 
 
 def _merged_part(merge: Merge) -> Content:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from meds_lightning.loading.arrays import Ints
+from meds_lightning.arrays import Ints
 from meds_lightning.source.coded import CodedRows
 
 BIRTH, DEATH = "^MEDS_BIRTH(//|$)", "^MEDS_DEATH(//|$)"

@@ -17,21 +17,24 @@ import pyarrow.parquet as pq
 from meds_lightning.cache import Access, Fingerprint, Workspace, open_executor
 from meds_lightning.cache.workspace import run_all
 from meds_lightning.errors import DataError, SettingError
+from meds_lightning.findings import (
+    Tally,
+)
 from meds_lightning.source.columns import ID_NAMES
 from meds_lightning.source.dataset_files import DatasetFiles, find_dataset_files
 from meds_lightning.source.frames import fold
 from meds_lightning.source.metadata import read_split_file
 from meds_lightning.source.row_files import RowFile
 from meds_lightning.source.rows import ROW_SCHEMA
-from meds_lightning.source.shards import Noticed, Shard
+from meds_lightning.source.shards import Shard, times_are_zoned
 from meds_lightning.source.sorting import (
     Merge,
     RunsByFile,
     count_rows,
-    noticed_in,
     plan_merges,
     run_paths,
     sort_segment,
+    tally_of,
 )
 
 _NOT_EXTRA = {*ROW_SCHEMA, *ID_NAMES, "__index_level_0__"}  # The last is the index of pandas.
@@ -44,7 +47,7 @@ class Resharded:
     n_shards: int
     n_subjects: int
     n_rows: int
-    noticed: Noticed
+    tally: Tally
 
 
 def reshard(source: Path, out: Path) -> Resharded:
@@ -77,15 +80,15 @@ def _write(
     by_file = _sort(list(files.shards.values()), workspace, executor)
     if not (runs := [run for own in by_file.values() for run in own]):
         raise DataError(f"The files in {source} have no rows. Check what wrote them.")
-    noticed, counts = noticed_in(by_file), count_rows(runs, source)
+    tally, counts = tally_of(by_file), count_rows(runs, source)
     _write_metadata(files, by_file, out)
     merges, schema = plan_merges(runs, counts), _common_schema(by_file)
     _refuse_lossy_types(by_file, schema)
     (data := out / meds.data_subdirectory).mkdir()
     paths = (data / f"{number:05}.parquet" for number in range(len(merges)))
-    write = partial(_write_shard, schema=schema, zoned=bool(noticed.zoned))
+    write = partial(_write_shard, schema=schema, zoned=bool(times_are_zoned(tally)))
     run_all([partial(write, *it) for it in zip(merges, paths, strict=True)], executor, "Writing")
-    return Resharded(len(by_file), len(merges), len(counts), int(counts["n_rows"].sum()), noticed)
+    return Resharded(len(by_file), len(merges), len(counts), int(counts["n_rows"].sum()), tally)
 
 
 def _sort(paths: list[Path], workspace: Workspace, executor: Executor) -> RunsByFile:
@@ -122,7 +125,9 @@ def _common_schema(by_file: RunsByFile) -> pl.Schema:
 def _refuse_lossy_types(by_file: RunsByFile, schema: pl.Schema) -> None:
     """Numbers in one file make numbers of another's times, and floats round a 64-bit id."""
     names = [name for name in schema if schema[name].is_numeric() and name not in ROW_SCHEMA]
-    for path, runs in by_file.items() if names else ():
+    if not names:
+        return
+    for path, runs in by_file.items():
         for run in runs:
             for column in RowFile(run).read().to_frame()[names]:
                 if _is_lossy(column, common := schema[column.name]):
@@ -186,7 +191,9 @@ def _splits(files: DatasetFiles, by_file: RunsByFile) -> pl.DataFrame | None:
 
     def members() -> Iterator[pl.DataFrame]:
         for path, runs in by_file.items():
-            for run in runs if path in named else ():
+            if path not in named:
+                continue
+            for run in runs:
                 yield RowFile(run).count_rows().select("subject_id", split=pl.lit(named[path]))
 
     if not named.keys() & by_file.keys():

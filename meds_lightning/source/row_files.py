@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from meds_lightning.arrays import Array, Ints, renumber
 from meds_lightning.cache import ArrayFile, Content, array_content
-from meds_lightning.loading.arrays import Array, Ints, renumber
 from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.timeline import EVENT_END, EVENT_TIME, SUBJECT_END, SUBJECT_ID, Timeline
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from meds_lightning.loading.arrays import Array, Ints
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.source.columns import TIME
 
 ROW_SCHEMA = pl.Schema(

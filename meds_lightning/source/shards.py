@@ -11,6 +11,9 @@ import pyarrow as pa
 
 from meds_lightning.cache import Fingerprint
 from meds_lightning.errors import DataError
+from meds_lightning.findings import (
+    Tally,
+)
 from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.columns import Columns, id_column, require
 from meds_lightning.source.files import open_parquet
@@ -19,6 +22,8 @@ from meds_lightning.source.text_limit import TextLimit
 from meds_lightning.source.timeline import Timeline
 
 PART_ROWS = 3_000_000
+NOT_FINITE = "values masked, as they are not finite"
+_ZONED, _NAIVE = "chunks with zoned times", "chunks with naive times"
 _CHUNK_ROWS = 500_000
 _MISNAMED_VALUES = ("value", "numerical_value", "numeric_value", "numeric_values", "valuenum")
 
@@ -28,14 +33,11 @@ def count_parts(n_rows: int) -> int:
     return -(-n_rows // PART_ROWS)
 
 
-@dataclass
-class Noticed:
-    """What reading repaired or found."""
-
-    n_non_finite: int = 0
-    n_rounded: int = 0
-    zoned: bool | None = None
-    """Whether the times have a zone. None without times."""
+def times_are_zoned(tally: Tally) -> bool | None:
+    """Whether the rows that this tally has seen have times with a zone. None without any time."""
+    if tally.total(_ZONED):
+        return True
+    return False if tally.total(_NAIVE) else None
 
 
 @dataclass(frozen=True)
@@ -79,19 +81,19 @@ class Segment:
     n_runs: int
     extra: tuple[str, ...]
 
-    def runs(self) -> Iterator[tuple[CodedRows, Noticed]]:
+    def runs(self) -> Iterator[tuple[CodedRows, Tally]]:
         """Checked rows, each run in canonical order. An extra column that is absent is null."""
         n_read = 0
         with closing(self.chunks()) as chunks:
             for run in range(1, self.n_runs + 1):
-                pieces, noticed = [CodedRows.empty(np.zeros(0, np.int64))], Noticed()
+                pieces, tally = [CodedRows.empty(np.zeros(0, np.int64))], Tally()
                 while n_read < self.n_rows * run // self.n_runs:
-                    pieces.append(checked_rows(next(chunks), self.extra, noticed))
+                    pieces.append(checked_rows(next(chunks), self.extra, tally))
                     n_read += len(pieces[-1])
                 self.shard.file.check()
                 rows = CodedRows.merge(pieces)
                 del pieces
-                yield rows, noticed
+                yield rows, tally
 
     def chunks(self, only: list[str] | None = None) -> Generator[Columns, None, None]:
         path = self.shard.file.path
@@ -108,19 +110,21 @@ class Segment:
             self.shard.file.check()
 
 
-def checked_rows(columns: Columns, extra: Sequence[str], noticed: Noticed) -> CodedRows:
+def checked_rows(columns: Columns, extra: Sequence[str], tally: Tally) -> CodedRows:
     names, n_rows = columns.table.column_names, len(columns.table)
     timeline = Timeline.of(columns.subject_ids().to_numpy(), times_of(columns.times("time")))
     value, n_missing = np.full(n_rows, np.nan, np.float32), n_rows
     if "numeric_value" in names:
         floats = columns.floats("numeric_value")
         value, n_missing = floats.to_numpy(), floats.null_count()
-    if n_non_finite := n_rows - n_missing - int(np.count_nonzero(np.isfinite(value))):
+    n_non_finite = n_rows - n_missing - int(np.count_nonzero(np.isfinite(value)))
+    if n_non_finite:
         value = np.where(np.isfinite(value), value, np.float32("nan"))
-    noticed.n_non_finite += n_non_finite
-    noticed.n_rounded += columns.count_rounded("time")
-    if noticed.zoned is None:
-        noticed.zoned = columns.is_zoned("time")
+    tally.note(n_non_finite, NOT_FINITE)
+    tally.note(columns.count_rounded("time"), "times rounded down to the microsecond")
+    is_zoned = columns.is_zoned("time")
+    if is_zoned is not None:
+        tally.count(1, _ZONED if is_zoned else _NAIVE)
     # Not from a list: the first time that polars is given one, it is not safe among threads.
     others = pl.DataFrame({name: _extra(columns, name) for name in extra})
     return CodedRows(timeline, *columns.dictionary("code"), value, others if extra else None)

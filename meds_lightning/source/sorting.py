@@ -5,19 +5,22 @@ merged from a slice of each run. So a row is decoded once, whatever the order of
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import offsets, run_starts
 from meds_lightning.cache import Content
 from meds_lightning.errors import DataError
-from meds_lightning.loading.arrays import offsets, run_starts
+from meds_lightning.findings import (
+    Tally,
+)
 from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.frames import fold
 from meds_lightning.source.row_files import RowFile, row_content
-from meds_lightning.source.shards import Noticed, Segment, count_parts
+from meds_lightning.source.shards import Segment, count_parts, times_are_zoned
 from meds_lightning.source.timeline import SUBJECT_ID
 
 MAX_SUBJECT_ROWS = 1_000_000_000  # Positions within a shard are 32-bit.
@@ -33,7 +36,7 @@ def run_paths(folder: Path, shard: int, segment: Segment) -> tuple[Path, ...]:
 
 def sort_segment(segment: Segment) -> Iterator[Content]:
     """The task that makes a segment's runs."""
-    return (row_content(rows, {}, asdict(noticed)) for rows, noticed in segment.runs())
+    return (row_content(rows, {}, tally.to_list()) for rows, tally in segment.runs())
 
 
 def count_rows(runs: Sequence[Path], where: Path) -> pl.DataFrame:
@@ -53,16 +56,15 @@ def count_rows(runs: Sequence[Path], where: Path) -> pl.DataFrame:
     return counts
 
 
-def noticed_in(runs: RunsByFile) -> Noticed:
+def tally_of(runs: RunsByFile) -> Tally:
     """Over all files, which must agree on whether times have a zone."""
-    total, kinds = Noticed(), dict[bool, Path]()
+    total, kinds = Tally(), dict[bool, Path]()
     for path, own in runs.items():
-        for noticed in (Noticed(**RowFile(run).facts) for run in own):
-            total.n_non_finite += noticed.n_non_finite
-            total.n_rounded += noticed.n_rounded
-            if noticed.zoned is not None:
-                total.zoned = noticed.zoned
-                kinds.setdefault(noticed.zoned, path)
+        of_file = Tally.of(*(RowFile(run).facts for run in own))
+        total.include(of_file.to_list())
+        is_zoned = times_are_zoned(of_file)
+        if is_zoned is not None:
+            kinds.setdefault(is_zoned, path)
     if len(kinds) > 1:
         raise DataError(
             f"The times in {kinds[True]} have a zone and those in {kinds[False]} are naive. "

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints, offsets, run_starts
 from meds_lightning.errors import DataError
-from meds_lightning.loading.arrays import Array, Ints, offsets, run_starts
 from meds_lightning.settings.arguments import DAY
 from meds_lightning.source.rows import NO_TIME
 

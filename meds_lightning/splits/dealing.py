@@ -15,7 +15,7 @@ from operator import itemgetter
 import numpy as np
 import polars as pl
 
-from meds_lightning.loading.arrays import Ints
+from meds_lightning.arrays import Ints
 
 _RARE, _EVERYONE = -1, -2
 """Two strata that are added to those of a grouped split."""

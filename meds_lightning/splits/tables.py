@@ -6,6 +6,9 @@ from pathlib import Path
 import polars as pl
 
 from meds_lightning.errors import DataError
+from meds_lightning.findings import (
+    warn,
+)
 from meds_lightning.labels.files import find_label_files, open_labels
 from meds_lightning.labels.joining import read_task
 from meds_lightning.labels.specs import Labels
@@ -37,7 +40,9 @@ def _read_truths(path: Path) -> pl.DataFrame:
     files = open_labels(find_label_files(path, "stratify"), "stratify")
     if not any(_TRUTH in file.table.column_names for file in files):
         raise _not_boolean(path)
-    if (labels := read_task(Labels(path), files, _TRUTH, "stratify"))[_TRUTH].dtype != pl.Boolean:
+    labels, findings = read_task(Labels(path), files, _TRUTH, "stratify")
+    warn(findings)
+    if labels[_TRUTH].dtype != pl.Boolean:
         raise _not_boolean(path)
     return labels.drop_nulls()
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints, bisect_right
 from meds_lightning.cache import ArrayFile, advise
-from meds_lightning.loading.arrays import Array, Ints, bisect_right
 from meds_lightning.store.columns import CODE, EVENT_END, EVENT_TIME, VALUE
 
 Part = Path | Mapping[str, Array]
@@ -176,9 +176,11 @@ class Store:
         return np.concatenate(found)
 
     def _by_shard(self, column: str, shard: Array) -> Iterator[tuple[Array, Ints]]:
+        if not len(shard):
+            return
         order = np.argsort(shard, kind="stable")
         cuts = np.flatnonzero(np.diff(shard[order])) + 1
-        for members in np.split(order, cuts) if len(order) else ():
+        for members in np.split(order, cuts):
             yield np.asarray(self._columns[column][shard[members[0]]]), members
 
     def _joined(self, parts: Sequence[Part]) -> dict[str, Array]:

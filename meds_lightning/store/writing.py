@@ -8,8 +8,11 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array
 from meds_lightning.cache import ArrayFile, Content, array_content
-from meds_lightning.loading.arrays import Array
+from meds_lightning.findings import (
+    Tally,
+)
 from meds_lightning.source import Timeline
 from meds_lightning.store import columns
 
@@ -21,16 +24,16 @@ def shard_name(number: int) -> str:
 @dataclass(frozen=True)
 class EncodedShard:
     columns: dict[str, Array]
-    tally: Mapping[str, int]
+    tally: Tally
     """What the report should say of it."""
 
     def content(self) -> Content:
-        return array_content(self.columns, self.tally)
+        return array_content(self.columns, self.tally.to_list())
 
     @classmethod
     def map(cls, path: Path) -> Self:
         file = ArrayFile.map(path)
-        return cls(file.arrays, file.facts)
+        return cls(file.arrays, Tally.of(file.facts))
 
     @property
     def has_times(self) -> bool:

@@ -141,7 +141,9 @@ class ResumeCallback(OwnCallback):
             loop.update_lr_schedulers("epoch", update_plateau_schedulers=True)
         if mark.ends_epoch and not loop._should_check_val_fx(fetcher):
             loop.val_loop._has_run = True  # Or Lightning would fetch one more batch for this epoch.
-        for callback in trainer.callbacks if mark.step else ():
+        if mark.step == 0:
+            return
+        for callback in trainer.callbacks:
             if isinstance(callback, _AVERAGING):  # It rebuilds its scheduler when an epoch starts.
                 callback.on_train_epoch_start(trainer, pl_module)
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from traceback import walk_stack
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightning.pytorch
 import pytorch_lightning
@@ -53,12 +53,25 @@ def will_resume(trainer: Any) -> bool:
 
 
 def before_wrapping(trainer: Any, action: Callable[[], None]) -> None:
-    """Do this once the model is whole, and before the strategy takes it. No hook runs then."""
-    strategy, wrap = trainer.strategy, trainer.strategy.setup
+    """Do this once the model is whole, and before the strategy takes it. No hook runs then.
 
-    def act_and_wrap(running: Any) -> None:
-        vars(strategy).pop("setup", None)
-        action()
-        wrap(running)
+    Several actions run in the order in which they were given.
+    """
+    strategy = trainer.strategy
+    if not isinstance(strategy.setup, _ActThenWrap):
+        strategy.setup = _ActThenWrap(strategy, strategy.setup, [])
+    strategy.setup.actions.append(action)
 
-    strategy.setup = act_and_wrap
+
+class _ActThenWrap(NamedTuple):
+    """Stands in for a strategy's `setup`, once."""
+
+    strategy: Any
+    wrap: Callable[[Any], None]
+    actions: list[Callable[[], None]]
+
+    def __call__(self, trainer: Any) -> None:
+        del self.strategy.setup
+        for action in self.actions:
+            action()
+        self.wrap(trainer)

@@ -1,17 +1,19 @@
 """Offline reinforcement learning trajectories from MEDS."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from meds_lightning.trajectories.actions import Action
 from meds_lightning.trajectories.batch import TrajectoryBatch
-from meds_lightning.trajectories.behavior import BehaviorPolicy
-from meds_lightning.trajectories.collection import EHRDataset
 from meds_lightning.trajectories.datamodule import TrajectoryDataModule
 from meds_lightning.trajectories.derived import Derived
-from meds_lightning.trajectories.export import to_d3rlpy
 from meds_lightning.trajectories.features import Age, Feature, Indicator, Total
 from meds_lightning.trajectories.infusions import Infusion
-from meds_lightning.trajectories.model import BehaviorCloning
 from meds_lightning.trajectories.rates import InfusionRate
-from meds_lightning.trajectories.rewards import (
+from meds_lightning.trajectories.rl.behavior import BehaviorPolicy
+from meds_lightning.trajectories.rl.collection import EHRDataset
+from meds_lightning.trajectories.rl.export import to_d3rlpy
+from meds_lightning.trajectories.rl.rewards import (
     CompositeReward,
     MortalityReward,
     ReadmissionReward,
@@ -20,6 +22,9 @@ from meds_lightning.trajectories.rewards import (
 )
 from meds_lightning.trajectories.sofa import Sofa
 from meds_lightning.trajectories.trajectory import PatientTrajectory
+
+if TYPE_CHECKING:
+    from meds_lightning.models.behavior_cloning import BehaviorCloning
 
 __all__ = [
     "Action",
@@ -44,3 +49,10 @@ __all__ = [
     "TrajectoryDataModule",
     "to_d3rlpy",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The reference model builds on this package, so it is imported on first use."""
+    if name == "BehaviorCloning":
+        return import_module("meds_lightning.models.behavior_cloning").BehaviorCloning
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

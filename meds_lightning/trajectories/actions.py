@@ -1,23 +1,23 @@
 """The columns of an action. Action k covers (t_k, t_k+1], and stops at the episode's end."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Literal
 
 import numpy as np
 
+from meds_lightning.arrays import Array, Ints
 from meds_lightning.errors import SettingError
 from meds_lightning.features.moments import Measurements, Times
 from meds_lightning.features.steps import StepGrid
-from meds_lightning.loading.arrays import Array, Ints
-from meds_lightning.settings.arguments import one_of, pattern, whole
+from meds_lightning.findings import Tally
+from meds_lightning.settings.arguments import is_finite, one_of, pattern, whole
 from meds_lightning.settings.recipes import Recipe, plain, stored_as
-from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.record import Record
+from meds_lightning.trajectories.requirements import require, require_match
 
 
 class ActionColumn(Recipe, ABC):
@@ -27,7 +27,7 @@ class ActionColumn(Recipe, ABC):
     def __post_init__(self) -> None:
         if isinstance(self.codes, Mapping) and self.codes:
             factors = {pattern("codes", key): value for key, value in plain(self.codes).items()}
-            if not all(map(_is_number, factors.values())):
+            if not all(map(is_finite, factors.values())):
                 raise SettingError(f"codes={self.codes!r} is not valid: a factor is a number.")
             object.__setattr__(self, "codes", {key: float(n) for key, n in factors.items()})
         else:
@@ -36,7 +36,7 @@ class ActionColumn(Recipe, ABC):
             object.__setattr__(self, "bins", whole("bins", self.bins, 2))
         elif self.bins is not None:
             edges = plain(self.bins)
-            is_list = isinstance(edges, list) and edges and all(map(_is_number, edges))
+            is_list = isinstance(edges, list) and edges and all(map(is_finite, edges))
             if not is_list or any(low >= high for low, high in pairwise(edges)):
                 raise SettingError(
                     f"bins={self.bins!r} is not valid: use a number of bins, or rising edges such "
@@ -57,23 +57,23 @@ class ActionColumn(Recipe, ABC):
     def extra_columns(self) -> list[str]:
         return []
 
-    def doses_at(self, name: str, record: Record, grid: StepGrid, audit: Audit) -> Array:
+    def doses_at(self, name: str, record: Record, grid: StepGrid, tally: Tally) -> Array:
         """At each point, the dose of the step that ends there. `name` is the user's for it."""
-        return self._compute(record, grid, audit.about(f"actions[{name!r}]"))
+        return self._compute(record, grid, tally.about(f"actions[{name!r}]"))
 
     @abstractmethod
-    def _compute(self, record: Record, grid: StepGrid, audit: Audit) -> Array: ...
+    def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> Array: ...
 
-    def _find(self, record: Record, audit: Audit) -> tuple[Measurements, Array]:
+    def _find(self, record: Record, tally: Tally) -> tuple[Measurements, Array]:
         """The timed rows that match, each with the factor of the first pattern that it matches."""
         factor = np.full(len(record.times), np.nan)
         for codes, value in self._factors.items():
             matches = record.matches(codes)
-            audit.require_match(matches, codes)
+            require_match(tally, matches, codes)
             factor[matches & np.isnan(factor)] = value
         rows = record.rows(~np.isnan(factor))
         timed = rows.timed
-        audit.doubt(len(rows) - len(timed), "row(s) with no time, left out")
+        tally.doubt(len(rows) - len(timed), "row(s) with no time, left out")
         return timed, factor[timed.number]
 
 
@@ -100,23 +100,24 @@ class Action(ActionColumn):
         super().__post_init__()
         one_of("aggregate", self.aggregate, ("sum", "count"))
 
-    def _compute(self, record: Record, grid: StepGrid, audit: Audit) -> Array:
-        rows, factor = self._find(record, audit)
+    def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> Array:
+        rows, factor = self._find(record, tally)
         dose = factor * rows.value if self.aggregate == "sum" else factor
         known = ~np.isnan(dose)
-        audit.require(
+        require(
+            tally,
             known,
             "no timed row that it matches has a value. To count the rows, use an Action with "
             "aggregate='count'.",
         )
-        audit.doubt(~known, "row(s) with no value, left out")
-        return total(grid, rows[known], dose[known], audit)
+        tally.doubt(~known, "row(s) with no value, left out")
+        return total(grid, rows[known], dose[known], tally)
 
 
-def total(grid: StepGrid, given: Times, dose: Array, audit: Audit) -> Array:
+def total(grid: StepGrid, given: Times, dose: Array, tally: Tally) -> Array:
     """At each point, the sum of the doses that were given at once in the step that ends there."""
     row, point = grid.given(given)
-    audit.note(
+    tally.note(
         np.bincount(row, minlength=len(given)) == 0,
         "dose(s) in no step: outside every episode, or at its very start",
     )
@@ -125,7 +126,3 @@ def total(grid: StepGrid, given: Times, dose: Array, audit: Audit) -> Array:
 
 def sum_at(index: Ints, values: Array, size: int) -> Array:
     return np.bincount(index, values, size).astype(np.float64)  # With no values, it gives integers.
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -7,11 +7,11 @@ import polars as pl
 
 from meds_lightning.cohort.cohort import Cohort
 from meds_lightning.errors import DataError
+from meds_lightning.findings import Tally
 from meds_lightning.labels.mixed_tasks import check_one_task
 from meds_lightning.settings.spelling import misspelled
 from meds_lightning.source.columns import Columns, id_column, require
 from meds_lightning.source.files import read_table
-from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.episodes import ADMISSION_COLUMN
 from meds_lightning.trajectories.record import as_ids
 
@@ -22,18 +22,19 @@ _STARTS, _END = ("start_time", "prediction_time"), "end_time"
 _MISNAMED = (_END, "end", "end_date", "stop", "stop_time", "outtime", "dischtime", "discharge_time")
 
 
-def read_listed(files: Sequence[Path], cohort: Cohort, audit: Audit) -> pl.DataFrame:
+def read_listed(files: Sequence[Path], cohort: Cohort, tally: Tally) -> pl.DataFrame:
     """The episodes to build, by subject and start.
 
     The columns are `subject_id`, `start` and `end` in microseconds, `admission_id`, and the number
     of the subject's `part`. An `end` is null where `episode_end` decides.
     """
     where = files[0] if len(files) == 1 else f"{files[0]} and the files beside it"
-    frames = {path: _read_file(path, cohort.ingested.noticed.zoned) for path in files}
+    frames = {path: _read_file(path, cohort.ingested.zoned) for path in files}
     as_labels = {
         path: f.select("subject_id", prediction_time="start") for path, f in frames.items()
     }
-    check_one_task(as_labels, "cohort")
+    for finding in check_one_task(as_labels, "cohort"):
+        tally.doubt(1, f"pair of files to check. {finding.text}")
     given = pl.concat(frames.values(), how="vertical_relaxed")
     listed = given.unique(["subject_id", "start", "end"], keep="first", maintain_order=True)
     _check(listed, where)
@@ -47,9 +48,9 @@ def read_listed(files: Sequence[Path], cohort: Cohort, audit: Audit) -> pl.DataF
             "table that was made for this dataset."
         )
     kept = known.filter((pl.col("start") < pl.col("until").to_physical()).fill_null(True))
-    audit.doubt(len(given) - len(listed), "row(s) that repeat another, taken as one episode")
-    audit.doubt(len(listed) - len(known), "row(s) for subjects without data, left out")
-    audit.doubt(len(known) - len(kept), "row(s) past their split's period, left out")
+    tally.doubt(len(given) - len(listed), "row(s) that repeat another, taken as one episode")
+    tally.doubt(len(listed) - len(known), "row(s) for subjects without data, left out")
+    tally.doubt(len(known) - len(kept), "row(s) past their split's period, left out")
     return kept.drop("split", "until").sort("subject_id", "start")
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from meds_lightning.trainer.datamodule import DataModule
 from meds_lightning.trainer.hyperparameters import arguments_of
-from meds_lightning.trajectories.collection import EHRDataset
 from meds_lightning.trajectories.dataset import TrajectoryDataset
 from meds_lightning.trajectories.front_end import TrajectoryFrontEnd
+from meds_lightning.trajectories.rl.collection import EHRDataset
 
 
 class TrajectoryDataModule(DataModule[TrajectoryDataset]):

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 import torch
 
+from meds_lightning.arrays import Array, Ints, digest, offsets, ranges
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Array, Ints, digest, offsets, ranges
 from meds_lightning.loading.dataset import BatchDataset
 from meds_lightning.loading.plan import Step
 from meds_lightning.settings.arguments import share, whole

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Array
-from meds_lightning.trajectories.audit import Audit
+from meds_lightning.findings import Tally
 from meds_lightning.trajectories.features import StateColumns
 
 
@@ -34,9 +34,9 @@ class Derived(StateColumns):
         return {}
 
 
-def derive(feature: Derived, columns: Mapping[str, Array], size: int, audit: Audit) -> Array:
+def derive(feature: Derived, columns: Mapping[str, Array], size: int, tally: Tally) -> Array:
     """The feature at each point, once it is seen to use no other step, and so no later one."""
-    setting = audit.setting
+    setting = tally.setting
 
     def at(points: Array) -> Array:
         if not len(points):
@@ -59,12 +59,12 @@ def derive(feature: Derived, columns: Mapping[str, Array], size: int, audit: Aud
         )
     for name, (low, high) in feature.expected_ranges().items():
         given = columns[name][np.abs(columns[name]) > 0]
-        audit.doubt_if_most(
+        tally.doubt_if_most(
             (given < low) | (given > high),
             f"state(s) whose {name!r} is outside {low:g} to {high:g}, which is most of them. If it "
             f"is in another unit than {type(feature).__name__} takes, convert it with a code_map",
         )
-    audit.doubt(np.isinf(values), "infinite value(s), left out")
+    tally.doubt(np.isinf(values), "infinite value(s), left out")
     return np.where(np.isinf(values), np.nan, values)
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Ints, run_starts
 from meds_lightning.features.moments import NEVER, Measurements, Times
 from meds_lightning.features.steps import StepGrid
-from meds_lightning.loading.arrays import Ints, run_starts
+from meds_lightning.findings import Tally
 from meds_lightning.settings.arguments import DAY, optional, pattern, whole
-from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.record import Record
+from meds_lightning.trajectories.requirements import require
 
 DEATH_CODES = "^MEDS_DEATH|//DIED$"
 ADMISSION_COLUMN = "hadm_id"
@@ -23,7 +24,7 @@ OUTCOMES = (
     "days_to_split_end",
 )
 SHORTENED = "shortened"
-"""The audit's key for the number of episodes that end sooner than they did in release 0.1.0."""
+"""The tally's key for a count that `migrations.explain_shorter_episodes` needs."""
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,20 @@ class Boundaries:
         optional(whole, "max_steps", self.max_steps, 1)
 
     def find(
-        self, record: Record, members: pl.DataFrame, listed: pl.DataFrame | None, audit: Audit
+        self, record: Record, members: pl.DataFrame, listed: pl.DataFrame | None, tally: Tally
     ) -> tuple[pl.DataFrame, StepGrid]:
         """A row for each episode, by subject and start, and their grid.
 
         `listed` has the episodes that a cohort table gives these subjects, if there is one.
         """
-        stays = self._coded_stays(record, audit) if listed is None else listed
+        stays = self._coded_stays(record, tally) if listed is None else listed
         subject, start = stays["subject_id"].to_numpy(), stays["start"].to_numpy()
         member = members[np.searchsorted(members["subject_id"].to_numpy(), subject)]
-        starts, deaths = Times(subject, start), self._deaths(record, audit)
+        starts, deaths = Times(subject, start), self._deaths(record, tally)
         death, next_start = deaths.next_time(subject, start - 1), starts.next_time(subject, start)
         listed_end, cut = _or_never(stays["end"]), _or_never(member["until"])
         is_listed = listed_end != NEVER
-        given_end = np.where(is_listed, listed_end, self._coded_ends(record, starts, audit))
+        given_end = np.where(is_listed, listed_end, self._coded_ends(record, starts, tally))
 
         # An episode finishes at its end or at a death, unless one of these comes first.
         finish = np.minimum(given_end, death)
@@ -103,14 +104,14 @@ class Boundaries:
                     ~is_listed & (admissions.next_time(subject, start + DAY) < end)
                 ),
             }
-        audit.doubt(~kept & died, "start(s) left out, as a death has the same time")
-        audit.doubt(~kept & ~died, "start(s) left out, as nothing follows them in the record")
+        tally.doubt(~kept & died, "start(s) left out, as a death has the same time")
+        tally.doubt(~kept & ~died, "start(s) left out, as nothing follows them in the record")
         for what, found in doubts.items():
-            audit.doubt(found & kept, f"episode(s) {what}")
-        audit.note(dies_before_end & kept, "episode(s) ended by a death before their recorded end")
-        audit.note(stop < end, "episode(s) truncated at max_steps")
-        audit.note(len(members) - len(np.unique(subject[kept])), "subject(s) with no episode")
-        audit.count(dies_before_end | is_overtaken, SHORTENED)
+            tally.doubt(found & kept, f"episode(s) {what}")
+        tally.note(dies_before_end & kept, "episode(s) ended by a death before their recorded end")
+        tally.note(stop < end, "episode(s) truncated at max_steps")
+        tally.note(len(members) - len(np.unique(subject[kept])), "subject(s) with no episode")
+        tally.count(dies_before_end | is_overtaken, SHORTENED)
 
         def days(since: Ints, until: Ints) -> pl.Series:
             known = finished & (until != NEVER)
@@ -134,35 +135,35 @@ class Boundaries:
         ).filter(pl.Series(kept))
         return table.with_columns(n_steps=grid.n_steps, first=grid.first), grid
 
-    def _coded_stays(self, record: Record, audit: Audit) -> pl.DataFrame:
+    def _coded_stays(self, record: Record, tally: Tally) -> pl.DataFrame:
         """The rows of `episode_start`, in the columns of a cohort table."""
-        rows = _timed(record, self.episode_start, audit.about("episode_start"))
+        rows = _timed(record, self.episode_start, tally.about("episode_start"))
         is_new = run_starts(rows.subject, rows.time)
-        audit.doubt(~is_new, "start row(s) at the same time as another, taken as one episode")
+        tally.doubt(~is_new, "start row(s) at the same time as another, taken as one episode")
         rows = rows[is_new]
         return pl.DataFrame({"subject_id": rows.subject, "start": rows.time}).with_columns(
             end=pl.lit(None, pl.Int64), admission_id=record.column(ADMISSION_COLUMN, rows)
         )
 
-    def _coded_ends(self, record: Record, starts: Times, audit: Audit) -> Ints:
+    def _coded_ends(self, record: Record, starts: Times, tally: Tally) -> Ints:
         if self.episode_end is None:
             return np.full(len(starts), NEVER)
-        ends = _timed(record, self.episode_end, audit.about("episode_end"))
+        ends = _timed(record, self.episode_end, tally.about("episode_end"))
         return ends.next_time(starts.subject, starts.time)
 
-    def _deaths(self, record: Record, audit: Audit) -> Measurements:
+    def _deaths(self, record: Record, tally: Tally) -> Measurements:
         if self.death_codes == DEATH_CODES:  # A cohort may have none.
             return record.rows(record.matches(DEATH_CODES))
-        return record.find(self.death_codes, audit.about("death_codes"))
+        return record.find(self.death_codes, tally.about("death_codes"))
 
 
 def _or_never(times: pl.Series) -> Ints:
     return times.to_physical().fill_null(NEVER).to_numpy()
 
 
-def _timed(record: Record, codes: str, audit: Audit) -> Measurements:
-    rows = record.find(codes, audit)
+def _timed(record: Record, codes: str, tally: Tally) -> Measurements:
+    rows = record.find(codes, tally)
     timed = rows.timed
-    audit.require(len(timed), f"{codes!r} matches only rows with no time. Choose timed codes.")
-    audit.doubt(len(rows) - len(timed), "row(s) with no time, left out")
+    require(tally, len(timed), f"{codes!r} matches only rows with no time. Choose timed codes.")
+    tally.doubt(len(rows) - len(timed), "row(s) with no time, left out")
     return timed

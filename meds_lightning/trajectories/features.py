@@ -2,32 +2,33 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from numbers import Real
 from typing import get_args
 
 import numpy as np
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import SettingError
 from meds_lightning.features.aggregates import TOTALS, Aggregate, aggregate, carry_forward
 from meds_lightning.features.moments import Measurements
 from meds_lightning.features.steps import StepGrid
-from meds_lightning.loading.arrays import Array
+from meds_lightning.findings import Tally
 from meds_lightning.settings.arguments import (
     YEAR,
     duration,
     flag,
     is_list,
+    is_number,
     one_of,
     optional,
     pattern,
 )
 from meds_lightning.settings.recipes import Recipe, stored_as
 from meds_lightning.source import life
-from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.record import Record
+from meds_lightning.trajectories.requirements import require
 
 VALUED = "valued"
-"""The audit's key for the number of values that each of a feature's codes has."""
+"""The tally's key for the number of values that each of a feature's codes has."""
 Range = tuple[float | None, float | None]
 
 
@@ -44,12 +45,12 @@ class StateColumns(Recipe, ABC):
 class Measured(StateColumns):
     """Columns that are read from the record."""
 
-    def states_at(self, name: str, record: Record, grid: StepGrid, audit: Audit) -> list[Array]:
+    def states_at(self, name: str, record: Record, grid: StepGrid, tally: Tally) -> list[Array]:
         """Each column's value at each point, or NaN. `name` is the user's for this feature."""
-        return self._compute(record, grid, audit.about(f"features[{name!r}]"))
+        return self._compute(record, grid, tally.about(f"features[{name!r}]"))
 
     @abstractmethod
-    def _compute(self, record: Record, grid: StepGrid, audit: Audit) -> list[Array]: ...
+    def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> list[Array]: ...
 
 
 @stored_as("meds_lightning.trajectories.Feature", "codes aggregate carry_forward mask lookback")
@@ -94,13 +95,13 @@ class Feature(Measured):
     def column_names(self, name: str) -> dict[str, bool]:
         return {name: True} | ({f"{name}_observed": False} if self.mask else {})
 
-    def _compute(self, record: Record, grid: StepGrid, audit: Audit) -> list[Array]:
-        rows = record.find(self.codes, audit)
+    def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> list[Array]:
+        rows = record.find(self.codes, tally)
         if self.aggregate != "count":
-            rows = _valued(rows, self.codes, record, audit)
-        rows = _within(self.valid, rows, audit)
+            rows = _valued(rows, self.codes, record, tally)
+        rows = _within(self.valid, rows, tally)
         row, point = grid.seen(rows, duration("lookback", self.lookback) if self.lookback else 0)
-        audit.note(np.bincount(row, minlength=len(rows)) == 0, "row(s) outside every episode")
+        tally.note(np.bincount(row, minlength=len(rows)) == 0, "row(s) outside every episode")
         found = aggregate(self.aggregate, rows[row], point, len(grid))
         values = found.values
         if self.aggregate not in TOTALS:
@@ -135,9 +136,9 @@ class Total(Measured):
         duration("window", self.window)
         object.__setattr__(self, "valid", optional(_range, "valid", self.valid))
 
-    def _compute(self, record: Record, grid: StepGrid, audit: Audit) -> list[Array]:
-        rows = _valued(record.find(self.codes, audit), self.codes, record, audit)
-        rows = _within(self.valid, rows, audit)
+    def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> list[Array]:
+        rows = _valued(record.find(self.codes, tally), self.codes, record, tally)
+        rows = _within(self.valid, rows, tally)
         subject, since = grid.subject[grid.episode], grid.time - duration("window", self.window)
         low, high = rows.after(subject, since), rows.after(subject, grid.time)
         # Summed afresh each time: a running sum would carry one subject's rounding to the next.
@@ -162,8 +163,8 @@ class Indicator(Measured):
     def column_names(self, name: str) -> dict[str, bool]:
         return {name: False}
 
-    def _compute(self, record: Record, grid: StepGrid, audit: Audit) -> list[Array]:
-        first = record.find(self.codes, audit).first_time(grid.subject)
+    def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> list[Array]:
+        first = record.find(self.codes, tally).first_time(grid.subject)
         return [first[grid.episode] <= grid.time]
 
 
@@ -172,47 +173,43 @@ class Indicator(Measured):
 class Age(Measured):
     """Years of 365.25 days since `MEDS_BIRTH`. Unknown for a subject with no earlier birth."""
 
-    def _compute(self, record: Record, grid: StepGrid, audit: Audit) -> list[Array]:
-        births = record.find(life.BIRTH, audit).timed
+    def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> list[Array]:
+        births = record.find(life.BIRTH, tally).timed
         birth = births.first_time(grid.subject)
-        audit.doubt(birth > grid.start, "episode(s) with no birth before them")
+        tally.doubt(birth > grid.start, "episode(s) with no birth before them")
         birth = birth[grid.episode]
         age = (grid.time - np.minimum(birth, grid.time)) / YEAR
         return [np.where(birth <= grid.time, age, np.nan)]
 
 
-def _valued(rows: Measurements, codes: str, record: Record, audit: Audit) -> Measurements:
+def _valued(rows: Measurements, codes: str, record: Record, tally: Tally) -> Measurements:
     has_value = ~np.isnan(rows.value)
-    audit.require(
+    require(
+        tally,
         has_value,
         f"no row that matches {codes!r} has a value. Use an Indicator, or a Feature with "
         "aggregate='count'.",
     )
-    audit.note(~has_value, "row(s) with no value")
+    tally.note(~has_value, "row(s) with no value")
     rows = rows if has_value.all() else rows[has_value]
-    audit.see(record.count_codes(rows), VALUED)
+    tally.see(record.count_codes(rows), VALUED)
     return rows
 
 
-def _within(valid: Range | None, rows: Measurements, audit: Audit) -> Measurements:
+def _within(valid: Range | None, rows: Measurements, tally: Tally) -> Measurements:
     if valid is None:
         return rows
     # Rounded as the values were, or a value of 37.1 might lie outside a range that ends at 37.1.
     with np.errstate(over="ignore"):
         low, high = np.array(valid, np.float32)
     is_outside = (rows.value < low) | (rows.value > high)
-    audit.note(is_outside, f"value(s) outside valid={list(valid)}, left out")
-    audit.doubt_if_most(is_outside, "value(s) outside valid, which is most of them. Check its unit")
+    tally.note(is_outside, f"value(s) outside valid={list(valid)}, left out")
+    tally.doubt_if_most(is_outside, "value(s) outside valid, which is most of them. Check its unit")
     return rows[~is_outside]
 
 
 def _range(name: str, value: object) -> Range:
-    def is_bound(each: object) -> bool:
-        return each is None or (
-            isinstance(each, Real) and not isinstance(each, bool) and each == each
-        )
-
-    if is_list(value) and len(value) == 2 and all(map(is_bound, value)):
+    if is_list(value) and len(value) == 2 and all(v is None or is_number(v) for v in value):
         low, high = (None if each is None else float(each) for each in value)
         if low is None or high is None or low <= high:
             return low, high

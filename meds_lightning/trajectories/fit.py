@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array, noise
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Array, noise
+from meds_lightning.findings import Tally
 from meds_lightning.loading.identity import Signature
-from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.design import Design
 from meds_lightning.transforms.quantiles import merge_samples
 from meds_lightning.transforms.statistics import merge_codes
 
 
 def fit_scaling(
-    design: Design, moments: Iterable[pl.DataFrame], audit: Audit
+    design: Design, moments: Iterable[pl.DataFrame], tally: Tally
 ) -> dict[str, list[float] | None]:
     """The mean and deviation of each scaled column, or None if training never has a value."""
     if not (names := [name for name, scaled in design.columns.items() if scaled]):
@@ -28,12 +28,12 @@ def fit_scaling(
     merged = merge_codes(moments).select("code", "mean", "std").rows()
     found = {name: [mean, deviation or 1.0] for name, mean, deviation in merged}
     if missing := [name for name in names if name not in found]:
-        audit.doubt(len(missing), f"feature(s) left at 0, as training never has them: {missing}")
+        tally.doubt(len(missing), f"feature(s) left at 0, as training never has them: {missing}")
     return {name: found.get(name) for name in names}
 
 
 def fit_edges(
-    design: Design, samples: Sequence[pl.DataFrame], audit: Audit
+    design: Design, samples: Sequence[pl.DataFrame], tally: Tally
 ) -> dict[str, list[float]]:
     """The upper edge of every bin but the last, for each discrete action."""
     edges = {name: a.bins for name, a in design.actions.items() if isinstance(a.bins, list)}
@@ -49,7 +49,7 @@ def fit_edges(
         quantiles = found[name].quantiles(np.arange(1, n) / (n - 1))
         *inner, highest = quantiles[found[name].codes.to_list().index(name)].tolist()
         edges[name] = [0.0, *inner]
-        audit.about(f"actions[{name!r}]").doubt(
+        tally.about(f"actions[{name!r}]").doubt(
             np.diff([*inner, highest]) == 0, "bin(s) that training never uses, as doses repeat"
         )
     return edges

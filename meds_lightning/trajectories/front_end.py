@@ -18,7 +18,6 @@ from meds_lightning.settings.split_names import resolve_split
 from meds_lightning.splits import Split
 from meds_lightning.trajectories.actions import Action
 from meds_lightning.trajectories.batch import TrajectoryBatch
-from meds_lightning.trajectories.collection import EHRDataset
 from meds_lightning.trajectories.dataset import StepWindows, TrajectoryDataset
 from meds_lightning.trajectories.derived import Derived
 from meds_lightning.trajectories.design import Design
@@ -28,7 +27,8 @@ from meds_lightning.trajectories.infusions import Infusion
 from meds_lightning.trajectories.preparation import TrajectoryPreparation
 from meds_lightning.trajectories.prepared import PreparedTrajectories
 from meds_lightning.trajectories.rates import InfusionRate
-from meds_lightning.trajectories.rewards import MortalityReward, Reward
+from meds_lightning.trajectories.rl.collection import EHRDataset
+from meds_lightning.trajectories.rl.rewards import MortalityReward, Reward
 
 _FIT_REMEDY = (
     "Use the features, actions, step and normalize that it was trained with. On other data or "

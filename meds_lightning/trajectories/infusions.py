@@ -6,15 +6,16 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array, Ints, ranges
 from meds_lightning.errors import SettingError
 from meds_lightning.features.moments import NEVER, Measurements, Times
 from meds_lightning.features.steps import StepGrid
-from meds_lightning.loading.arrays import Array, Ints, ranges
+from meds_lightning.findings import Tally
 from meds_lightning.settings.arguments import one_of, pattern
 from meds_lightning.settings.recipes import stored_as
 from meds_lightning.trajectories.actions import ActionColumn, sum_at, total
-from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.record import Record
+from meds_lightning.trajectories.requirements import require
 
 START_CODES, END_CODES = "^INFUSION_START//", "^INFUSION_END//"
 
@@ -73,35 +74,36 @@ class Infusion(ActionColumn):
     def extra_columns(self) -> list[str]:
         return [self.link] if self.link else []
 
-    def _compute(self, record: Record, grid: StepGrid, audit: Audit) -> Array:
-        courses = self.courses(record, audit)
-        return (_amounts if self.measure == "amount" else _peak_rates)(courses, grid, audit)
+    def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> Array:
+        courses = self.courses(record, tally)
+        return (_amounts if self.measure == "amount" else _peak_rates)(courses, grid, tally)
 
-    def courses(self, record: Record, audit: Audit, for_states: bool = False) -> Courses:
+    def courses(self, record: Record, tally: Tally, for_states: bool = False) -> Courses:
         """Each start row with its end.
 
         With `for_states`, no row changes which infusions were running before its time.
         """
-        rows, factor = self._find(record, audit)
+        rows, factor = self._find(record, tally)
         starts, ends = (record.matches(each)[rows.number] for each in (self.start, self.end))
         for codes in self._factors:
             own = record.matches(codes)[rows.number]
             for kind, found in (("start", starts), ("end", ends)):
-                audit.require(
+                require(
+                    tally,
                     own & found,
                     f"no code matches both {codes!r} and {kind}={getattr(self, kind)!r}. The codes "
                     "must match an infusion's start row and its end row, as '//221906$' does.",
                 )
-        audit.note(starts == ends, "row(s) that are neither a start nor an end, left out")
+        tally.note(starts == ends, "row(s) that are neither a start nor an end, left out")
         order, is_repeat = self._orders(record, rows)
-        audit.doubt(is_repeat & (starts != ends), "row(s) that repeat another, counted once")
+        tally.doubt(is_repeat & (starts != ends), "row(s) that repeat another, counted once")
         kept = (starts != ends) & ~is_repeat
         rows, is_start, order = rows[kept], starts[kept], order[kept]
 
         partner = _pair(order, rows.time, is_start, has_value=~np.isnan(rows.value))
         has_end = is_start & (partner >= 0)
-        audit.doubt(np.sum(~is_start) - np.sum(has_end), "end row(s) with no start, left out")
-        audit.doubt(
+        tally.doubt(np.sum(~is_start) - np.sum(has_end), "end row(s) with no start, left out")
+        tally.doubt(
             _encloses(order, rows.time, partner),
             "infusion(s) paired by a guess, as another runs within them with no id to tell by",
         )
@@ -111,7 +113,7 @@ class Infusion(ActionColumn):
         if for_states:
             is_drip = is_start & ~np.isnan(value)
             known_end = _without_hindsight(order, rows.time, is_start, is_drip, partner, end)
-            audit.doubt(
+            tally.doubt(
                 is_drip & (known_end == rows.time) & (end > rows.time),
                 "infusion(s) taken to last no time, as they start beside an end row with no start",
             )
@@ -183,37 +185,37 @@ def _encloses(order: Ints, time: Ints, partner: Ints) -> Array:
     return (order[row[1:]] == order[row[:-1]]) & (time[row[1:]] < time[partner[row[:-1]]])
 
 
-def _amounts(courses: Courses, grid: StepGrid, audit: Audit) -> Array:
+def _amounts(courses: Courses, grid: StepGrid, tally: Tally) -> Array:
     has_end, known = courses.end != NEVER, ~np.isnan(courses.amount)
-    audit.require(known, "no start row pairs with an end row that has an amount. Check `link`.")
-    audit.doubt(~has_end, "start row(s) with no end, left out")
-    audit.doubt(has_end & ~known, "infusion(s) with no amount, left out")
+    require(tally, known, "no start row pairs with an end row that has an amount. Check `link`.")
+    tally.doubt(~has_end, "start row(s) with no end, left out")
+    tally.doubt(has_end & ~known, "infusion(s) with no amount, left out")
     boluses, drips = courses[known & courses.is_bolus], courses[known & ~courses.is_bolus]
     # One that takes any time flows after its start, as a drip does.
     given = Times(boluses.subject, boluses.time + (boluses.end > boluses.time))
     in_order = np.lexsort((given.time, given.subject))
-    at_once = total(grid, given[in_order], boluses.amount[in_order], audit)
+    at_once = total(grid, given[in_order], boluses.amount[in_order], tally)
 
     span, point, low, high = grid.overlaps(drips.subject, drips.time, drips.end)
     length = drips.end - drips.time
-    audit.note(
+    tally.note(
         sum_at(span, high - low, len(drips)) < length,
         "infusion(s) that run partly or wholly outside every episode",
     )
     return at_once + sum_at(point, drips.amount[span] * ((high - low) / length[span]), len(grid))
 
 
-def _peak_rates(courses: Courses, grid: StepGrid, audit: Audit) -> Array:
+def _peak_rates(courses: Courses, grid: StepGrid, tally: Tally) -> Array:
     open_from = Times(grid.subject, grid.start)[grid.is_open].first_time(courses.subject)
     has_end, has_rate = courses.end != NEVER, ~courses.is_bolus
     runs_on = ~has_end & (courses.time >= open_from)
-    audit.require(has_rate, "no start row has a rate. Use measure='amount'.")
-    audit.doubt(~has_rate, "bolus(es), left out as they have no rate")
-    audit.doubt(has_rate & ~has_end & ~runs_on, "start row(s) with no end, left out")
-    audit.doubt(has_rate & runs_on, "infusion(s) taken to be running when their record ends")
+    require(tally, has_rate, "no start row has a rate. Use measure='amount'.")
+    tally.doubt(~has_rate, "bolus(es), left out as they have no rate")
+    tally.doubt(has_rate & ~has_end & ~runs_on, "start row(s) with no end, left out")
+    tally.doubt(has_rate & runs_on, "infusion(s) taken to be running when their record ends")
     drips = courses[has_rate & (has_end | runs_on)]
     span, point, low, high = grid.overlaps(drips.subject, drips.time, drips.end)
-    audit.note(np.bincount(span, minlength=len(drips)) == 0, "infusion(s) outside every episode")
+    tally.note(np.bincount(span, minlength=len(drips)) == 0, "infusion(s) outside every episode")
 
     # The total can only rise where a piece begins. It is summed afresh at each such moment, since a
     # running total would leave rounding errors where the rate must be exactly zero.

@@ -17,14 +17,19 @@ from meds_lightning.cohort.cohort import Cohort
 from meds_lightning.cohort.identities import roster_of
 from meds_lightning.cohort.source import Source
 from meds_lightning.errors import DataError, SettingError
+from meds_lightning.findings import (
+    Tally,
+    to_json,
+)
+from meds_lightning.fit.fitting import Summaries
 from meds_lightning.fit.saved import SavedFit
 from meds_lightning.labels.files import find_label_files
 from meds_lightning.settings.split_names import ALL, TRAIN
 from meds_lightning.settings.user_code import identify_code
 from meds_lightning.source.dates import check_by_days
+from meds_lightning.source.shards import NOT_FINITE
 from meds_lightning.splits import Split
 from meds_lightning.trajectories import cohort_table
-from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.design import Design
 from meds_lightning.trajectories.episodes import ADMISSION_COLUMN, OUTCOMES, SHORTENED
 from meds_lightning.trajectories.fit import fit_edges, fit_scaling
@@ -35,12 +40,12 @@ from meds_lightning.trajectories.prepared import (
     PreparedTrajectories,
     shard_name,
 )
+from meds_lightning.trajectories.requirements import check_requirements
 from meds_lightning.trajectories.review import review_features
-from meds_lightning.trajectories.rewards import readmitted_within
+from meds_lightning.trajectories.rl.rewards import readmitted_within
 from meds_lightning.trajectories.saved_fit import USUAL, StoredFit
-from meds_lightning.trajectories.shards import UNKNOWN, build_shard, read_audit, read_stored_frame
+from meds_lightning.trajectories.shards import UNKNOWN, build_shard, read_stored_frame, read_tally
 from meds_lightning.trajectories.shift import describe_shift
-from meds_lightning.transforms.fitting import Summaries
 from meds_lightning.transforms.statistics import merge_codes
 
 VERSION = 4
@@ -76,7 +81,7 @@ class TrajectoryPreparation:
 
         def build(workspace: Workspace) -> dict[str, Any]:
             with source.open_cohort(_extra_columns(source, design), workspace) as (cohort, pool):
-                return _Build(source, cohort, design, tables, saved, workspace, pool).run()
+                return _EpisodeBuild(source, cohort, design, tables, saved, workspace, pool).run()
 
         borrowed = [fitted_from.holder] if fitted_from else []
         entry = source.entry("trajectories", settings, build, [*table_paths, *borrowed])
@@ -84,7 +89,7 @@ class TrajectoryPreparation:
 
 
 @dataclass(frozen=True)
-class _Build:
+class _EpisodeBuild:
     source: Source
     cohort: Cohort
     design: Design
@@ -92,20 +97,22 @@ class _Build:
     saved: StoredFit | None
     workspace: Workspace
     pool: Executor
-    audit: Audit = field(default_factory=Audit)
+    tally: Tally = field(default_factory=Tally)
 
     def run(self) -> dict[str, Any]:
-        cohort, audit, workspace = self.cohort, self.audit, self.workspace
+        cohort, tally, workspace = self.cohort, self.tally, self.workspace
         shards = self._build_shards()
         # Another hospital need not record all that the fit's did. That is shift, and no mistake.
-        lacking = audit.check(partial(_all_codes, cohort), spares_columns=self.saved is not None)
+        lacking = check_requirements(
+            tally, partial(_all_codes, cohort), spares_columns=self.saved is not None
+        )
         tables = (
             read_stored_frame(p, "episodes").with_columns(shard=n) for n, p in enumerate(shards)
         )
         episodes = pl.concat(tables, how="vertical_relaxed").sort("subject_id", "start")
         self._check_episodes(episodes)
         self._check_dates(episodes)
-        review_features(self.design, cohort.parts, audit, workspace, self.pool)
+        review_features(self.design, cohort.parts, tally, workspace, self.pool)
         self._account(episodes)
 
         served = cohort.subjects.join(episodes, on="subject_id", how="semi", maintain_order="left")
@@ -124,11 +131,9 @@ class _Build:
             "n_rows": cohort.subjects["n_rows"].sum(),
             "splits": cohort.split_sizes(),
             "has_suffixed_life_codes": cohort.ingested.has_suffixed_life_codes,
-            "n_shortened": audit.total(SHORTENED),
-            "n_unknown": {name: audit.about(name).total(UNKNOWN) for name in self.design.features},
-            "doubts": audit.lines("doubt"),
-            "notes": audit.lines("note"),
-            "map_doubts": cohort.doubts_of_map(),
+            "n_shortened": tally.total(SHORTENED),
+            "n_unknown": {name: tally.about(name).total(UNKNOWN) for name in self.design.features},
+            "findings": to_json([*tally.findings(), *cohort.check_map()]),
             "digests": cohort.digests(),
             "shift": shift,
             "has_other_units": ALL in in_other_units
@@ -140,7 +145,7 @@ class _Build:
         lists: dict[int, Path] = {}
         if self.tables:
             files = [table.path for table in self.tables]
-            listed = cohort_table.read_listed(files, self.cohort, self.audit.about("cohort"))
+            listed = cohort_table.read_listed(files, self.cohort, self.tally.about("cohort"))
             for table in self.tables:
                 table.check()
             if not listed["end"].has_nulls():  # Then the data need have no end code.
@@ -156,7 +161,7 @@ class _Build:
         }
         workspace.make_all(tasks, self.pool, "Building episodes")
         for path in tasks:
-            self.audit.include(read_audit(path))
+            self.tally.include(read_tally(path))
         return list(tasks)
 
     def _fit(self, shards: list[Path], served: pl.DataFrame) -> StoredFit:
@@ -166,8 +171,8 @@ class _Build:
         trainers = roster_of(served)
         return StoredFit(
             self.design.meaning,
-            fit_scaling(self.design, summaries("moments"), self.audit),
-            fit_edges(self.design, summaries("samples"), self.audit),
+            fit_scaling(self.design, summaries("moments"), self.tally),
+            fit_edges(self.design, summaries("samples"), self.tally),
             merge_codes(summaries("usual")).select(*USUAL).to_dicts(),
             len(trainers),
             StoredFit.pack(trainers),
@@ -175,25 +180,24 @@ class _Build:
 
     def _account(self, episodes: pl.DataFrame) -> None:
         """What can be counted only over the whole cohort."""
-        audit = self.audit
+        tally = self.tally
         if self.cohort.split_sizes() or not self.saved:
             unassigned = episodes["split"].null_count()
-            audit.doubt(unassigned, "episode(s) in no split (only 'all' has them)")
+            tally.doubt(unassigned, "episode(s) in no split (only 'all' has them)")
         if episodes["days_to_death"].null_count() == len(episodes):
-            audit.doubt(
+            tally.doubt(
                 int(episodes["died"].eq(False).sum()),
                 "episode(s) counted as survived, in data where death_codes finds no death at all",
             )
         finished = episodes.filter("terminal").select(OUTCOMES).iter_rows(named=True)
-        audit.note(
+        tally.note(
             Counter(readmitted_within(30, facts) for facts in finished)[None],
             "episode(s) of unknown readmission, as their record ends within 30 days of them",
         )
-        audit.note(
-            self.cohort.ingested.noticed.n_non_finite, "value(s) that are not finite, ignored"
+        tally.note(
+            self.cohort.ingested.tally.total(NOT_FINITE), "value(s) that are not finite, ignored"
         )
-        for what, n in sorted(self.cohort.count_mapped(self.pool).items()):
-            audit.note(n, what)
+        tally.note_all(dict(sorted(self.cohort.count_mapped(self.pool).items())))
 
     def _check_dates(self, episodes: pl.DataFrame) -> None:
         dated = episodes.join(self.cohort.subjects.filter("is_dated"), on="subject_id", how="semi")
@@ -242,4 +246,6 @@ def _extra_columns(source: Source, design: Design) -> list[str]:
                 f"An Infusion has link={column!r}, and no shard in {source.root} has that column. "
                 "Name the column of order ids, or pass link=None to pair rows by time alone."
             )
-    return [*[ADMISSION_COLUMN] * source.has_column(ADMISSION_COLUMN), *design.extra_columns]
+    if source.has_column(ADMISSION_COLUMN):
+        return [ADMISSION_COLUMN, *design.extra_columns]
+    return list(design.extra_columns)

@@ -12,12 +12,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array, offsets
 from meds_lightning.cache import Entry, Fingerprint, read_frame
 from meds_lightning.cache.entries import hash_of
 from meds_lightning.cohort.identities import identities_of
 from meds_lightning.cohort.source import Source
-from meds_lightning.errors import DataWarning, MEDSWarning, SettingWarning, ShiftWarning
-from meds_lightning.loading.arrays import Array, offsets
+from meds_lightning.errors import ShiftWarning
+from meds_lightning.findings import (
+    DOUBT,
+    Finding,
+    from_json,
+    report_lines,
+)
 from meds_lightning.loading.guard import Objection
 from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.stamp import FitFile, Stamp
@@ -28,7 +34,7 @@ from meds_lightning.store import Spans, Store
 from meds_lightning.trajectories.design import Design
 from meds_lightning.trajectories.episodes import OUTCOMES
 from meds_lightning.trajectories.fit import TrajectoryFit
-from meds_lightning.trajectories.rewards import (
+from meds_lightning.trajectories.rl.rewards import (
     Reward,
     checked_rewards,
     describe_reward,
@@ -179,13 +185,16 @@ class PreparedTrajectories:
                 trajectory.rewards = checked_rewards(reward, trajectory).copy()
                 yield trajectory
 
-    def warnings(self, with_counts: bool) -> Iterator[MEDSWarning]:
+    def findings(self) -> Iterator[Finding]:
+        """The build's doubts are one finding, since there may be some for every column."""
         result = self.entry.result
-        if doubts := result["doubts"]:
-            yield DataWarning("\n  ".join(["Check these trajectories:", *doubts]))
-        yield from map(SettingWarning, result["map_doubts"])
+        found = from_json(result["findings"])
+        doubts = report_lines(finding for finding in found if finding.kind == DOUBT)
+        if doubts:
+            yield Finding(DOUBT, ALL, None, "\n".join(["Check these trajectories:", *doubts]))
+        yield from (finding for finding in found if finding.kind != DOUBT)
         if result["shift"]:
-            yield ShiftWarning(result["shift"])
+            yield Finding("fit_shift", ALL, None, result["shift"], ShiftWarning)
 
     def report(self) -> str:
         """A few lines that account for every episode, and for what was left out."""
@@ -196,7 +205,7 @@ class PreparedTrajectories:
         return "\n".join(
             [
                 f"Read {result['n_rows']:,} rows of {result['n_subjects']:,} subjects.",
-                *(f"  {line}" for line in [*result["doubts"], *result["notes"]]),
+                *report_lines(from_json(result["findings"])),
                 f"Kept {_sizes(episodes)}, in {self.entry.path}",
                 *(f"  {split}: {_sizes(own)}" for (split,), own in splits),
                 "Share of the steps at which a feature is unknown, and so imputed:",

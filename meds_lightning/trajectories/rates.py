@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from meds_lightning.arrays import Array
 from meds_lightning.features.moments import NEVER
 from meds_lightning.features.steps import StepGrid
-from meds_lightning.loading.arrays import Array
+from meds_lightning.findings import Tally
 from meds_lightning.settings.arguments import duration
 from meds_lightning.settings.recipes import stored_as
 from meds_lightning.trajectories.actions import sum_at
-from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.features import Measured
 from meds_lightning.trajectories.infusions import END_CODES, START_CODES, Infusion
 from meds_lightning.trajectories.record import Record
+from meds_lightning.trajectories.requirements import require
 
 
 @stored_as("meds_lightning.trajectories.InfusionRate", "codes longest start end link")
@@ -49,14 +50,14 @@ class InfusionRate(Measured):
     def _infusion(self) -> Infusion:
         return Infusion(self.codes, start=self.start, end=self.end, link=self.link)
 
-    def _compute(self, record: Record, grid: StepGrid, audit: Audit) -> list[Array]:
-        courses = self._infusion.courses(record, audit, for_states=True)
-        audit.require(~courses.is_bolus, "no start row has a rate.")
-        audit.note(courses.is_bolus, "bolus(es), left out as they have no rate")
+    def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> list[Array]:
+        courses = self._infusion.courses(record, tally, for_states=True)
+        require(tally, ~courses.is_bolus, "no start row has a rate.")
+        tally.note(courses.is_bolus, "bolus(es), left out as they have no rate")
         drips = courses[~courses.is_bolus]
         end = np.minimum(drips.end, drips.time + duration("longest", self.longest))
         is_endless = drips.end == NEVER
-        audit.doubt(is_endless, f"start row(s) with no end, taken to run for {self.longest}")
-        audit.doubt(~is_endless & (end < drips.end), f"infusion(s) stopped after {self.longest}")
+        tally.doubt(is_endless, f"start row(s) with no end, taken to run for {self.longest}")
+        tally.doubt(~is_endless & (end < drips.end), f"infusion(s) stopped after {self.longest}")
         span, point = grid.running(drips.subject, drips.time, end)
         return [sum_at(point, drips.rate[span], len(grid))]

@@ -3,10 +3,11 @@
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array
 from meds_lightning.features.moments import Measurements, Times
-from meds_lightning.loading.arrays import Array
+from meds_lightning.findings import Tally
 from meds_lightning.source import CodedRows
-from meds_lightning.trajectories.audit import Audit
+from meds_lightning.trajectories.requirements import require_match
 
 
 class Record:
@@ -25,10 +26,10 @@ class Record:
         values = self._rows.value[at].astype(np.float64)
         return Measurements(self.times.subject[at], self.times.time[at], values, at)
 
-    def find(self, pattern: str, audit: Audit) -> Measurements:
+    def find(self, pattern: str, tally: Tally) -> Measurements:
         """The rows that match a pattern which must match somewhere in the source."""
         rows = self.rows(self.matches(pattern))
-        audit.require_match(len(rows), pattern)
+        require_match(tally, len(rows), pattern)
         return rows
 
     def frame(self, rows: Measurements) -> pl.DataFrame:

@@ -12,11 +12,11 @@ import polars as pl
 from meds_lightning.cache import Workspace, frame_bytes, map_frame
 from meds_lightning.cohort.parts import CohortPart
 from meds_lightning.features.aggregates import TOTALS
-from meds_lightning.trajectories.audit import Audit
+from meds_lightning.findings import Tally
+from meds_lightning.fit.fitting import Summaries
 from meds_lightning.trajectories.design import Design
 from meds_lightning.trajectories.features import VALUED, Feature, StateColumns
 from meds_lightning.trajectories.infusions import START_CODES
-from meds_lightning.transforms.fitting import Summaries
 from meds_lightning.transforms.quantiles import merge_samples, sample_values
 
 _LEVELS_APART = 1.8
@@ -26,27 +26,27 @@ _AMOUNTS_APART = 100
 
 
 def review_features(
-    design: Design, parts: Sequence[CohortPart], audit: Audit, workspace: Workspace, pool: Executor
+    design: Design, parts: Sequence[CohortPart], tally: Tally, workspace: Workspace, pool: Executor
 ) -> None:
-    """Add doubts to an audit that has the counts of every shard."""
+    """Add doubts to an tally that has the counts of every shard."""
     for name, feature in design.features.items():
-        _check_rates(feature, audit.about(f"features[{name!r}]"))
-    _check_units(design, parts, audit, workspace, pool)
+        _check_rates(feature, tally.about(f"features[{name!r}]"))
+    _check_units(design, parts, tally, workspace, pool)
 
 
-def _check_rates(feature: StateColumns, audit: Audit) -> None:
+def _check_rates(feature: StateColumns, tally: Tally) -> None:
     if isinstance(feature, Feature) and feature.aggregate not in TOTALS and feature.carry_forward:
-        audit.doubt(
-            sum(n for code, n in audit.seen(VALUED).items() if re.match(START_CODES, code)),
+        tally.doubt(
+            sum(n for code, n in tally.seen(VALUED).items() if re.match(START_CODES, code)),
             "rate(s) carried on after their infusion ends. For the current rate, use InfusionRate",
         )
 
 
 def _check_units(
-    design: Design, parts: Sequence[CohortPart], audit: Audit, workspace: Workspace, pool: Executor
+    design: Design, parts: Sequence[CohortPart], tally: Tally, workspace: Workspace, pool: Executor
 ) -> None:
     """Notice degrees C and F under one feature. Only features with several codes are read again."""
-    matched = {name: audit.about(f"features[{name!r}]").seen(VALUED) for name in design.features}
+    matched = {name: tally.about(f"features[{name!r}]").seen(VALUED) for name in design.features}
     mixed = {name: codes for name, codes in matched.items() if len(codes) > 1}
     if not mixed:
         return
@@ -63,7 +63,7 @@ def _check_units(
         usual, *others = sorted(counts, key=lambda code: (-counts[code], code))
         ratio = _LEVELS_APART if is_level else _AMOUNTS_APART
         if odd := [code for code in others if _differ(spreads[usual], spreads[code], ratio)]:
-            audit.about(f"features[{name!r}]").doubt(
+            tally.about(f"features[{name!r}]").doubt(
                 len(odd),
                 f"code(s) on another scale than the commonest: {odd[0]} has a median of "
                 f"{spreads[odd[0]][1]:.4g}, and {usual} of {spreads[usual][1]:.4g}. If their "

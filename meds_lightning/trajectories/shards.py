@@ -5,22 +5,19 @@ unbinned, so the source is read once, before anything is fitted. The small frame
 are stored as the bytes of Arrow files.
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-import safetensors
-import safetensors.numpy
 
-from meds_lightning.cache import frame_bytes, read_frame
+from meds_lightning.arrays import Array
+from meds_lightning.cache import ArrayFile, Content, array_content, frame_bytes, read_frame
 from meds_lightning.cohort.parts import CohortPart
 from meds_lightning.errors import SettingError
 from meds_lightning.features.steps import StepGrid
-from meds_lightning.loading.arrays import Array
+from meds_lightning.findings import Tally
 from meds_lightning.settings.split_names import TRAIN
-from meds_lightning.trajectories.audit import Audit
 from meds_lightning.trajectories.derived import Derived, derive
 from meds_lightning.trajectories.design import Design
 from meds_lightning.trajectories.features import Measured
@@ -28,23 +25,23 @@ from meds_lightning.trajectories.record import Record
 from meds_lightning.trajectories.summaries import Steps
 
 UNKNOWN = "unknown"
-"""The audit's key for the number of steps at which a feature has no value."""
+"""The tally's key for the number of steps at which a feature has no value."""
 _MOST_VALUES = 2**30  # In one shard: 4 GiB.
 
 
-def build_shard(part: CohortPart, design: Design, listed: Path | None) -> bytes:
+def build_shard(part: CohortPart, design: Design, listed: Path | None) -> Content:
     """`listed` is this part's share of the cohort table, if there is one."""
-    members, audit = part.members(), Audit()
+    members, tally = part.members(), Tally()
     rows, cuts = part.read(members)
-    audit.note(len(cuts.owners), "row(s) cut at the end of their split's period")
+    tally.note(len(cuts.owners), "row(s) cut at the end of their split's period")
     record, stays = Record(rows), read_frame(listed) if listed else None
-    episodes, grid = design.boundaries.find(record, members, stays, audit)
+    episodes, grid = design.boundaries.find(record, members, stays, tally)
     _check_size(episodes, design)
 
-    states = _states(design, record, grid, audit)
+    states = _states(design, record, grid, tally)
     doses = np.empty((len(grid), len(design.actions)), np.float32)
     for number, (name, action) in enumerate(design.actions.items()):
-        doses[:, number] = action.doses_at(name, record, grid, audit)
+        doses[:, number] = action.doses_at(name, record, grid, tally)
     if np.isinf(states).any() or np.isinf(doses).any():
         raise SettingError(
             "A feature or an action adds up to more than a 32-bit float holds. Check the factors, "
@@ -57,49 +54,47 @@ def build_shard(part: CohortPart, design: Design, listed: Path | None) -> bytes:
         name: np.frombuffer(data, np.uint8) for name, data in frames.items()
     }
     arrays |= {"states": states.ravel(), "doses": doses.ravel()}
-    return safetensors.numpy.save(arrays, {"audit": json.dumps(audit.to_list())})
+    return array_content(arrays, tally.to_list())
 
 
-def _states(design: Design, record: Record, grid: StepGrid, audit: Audit) -> Array:
+def _states(design: Design, record: Record, grid: StepGrid, tally: Tally) -> Array:
     """[points, D]. What is measured comes first, and what is derived from that after it."""
     states = np.empty((len(design.columns), len(grid)), np.float32)
     columns, known = dict(zip(design.columns, states, strict=True)), dict[str, Array]()
     for name, feature in design.features.items():
         if isinstance(feature, Measured):
-            found = feature.states_at(name, record, grid, audit)
+            found = feature.states_at(name, record, grid, tally)
             for column, values in zip(feature.column_names(name), found, strict=True):
                 known[column] = columns[column]
                 known[column][:] = values
     for name, feature in design.features.items():
         if isinstance(feature, Derived):
-            values = derive(feature, known, len(grid), audit.about(f"features[{name!r}]"))
+            values = derive(feature, known, len(grid), tally.about(f"features[{name!r}]"))
             known[name] = columns[name]
             known[name][:] = values
     finals = grid.first + grid.n_steps
     for name in design.features:
         is_unknown = np.isnan(columns[name])
-        audit.about(name).count(is_unknown.sum() - is_unknown[finals].sum(), UNKNOWN)
+        tally.about(name).count(is_unknown.sum() - is_unknown[finals].sum(), UNKNOWN)
     return states.T
 
 
 def read_steps(path: Path, design: Design, split: str | None) -> Steps:
     """A shard's steps of one split, or of the subjects in none."""
     episodes = read_stored_frame(path, "episodes").filter(pl.col("split").eq_missing(split))
-    with safetensors.safe_open(path, "np") as file:
-        states = file.get_tensor("states").reshape(-1, len(design.columns))
-        doses = file.get_tensor("doses").reshape(-1, len(design.actions))
+    arrays = ArrayFile.map(path).arrays
+    states = arrays["states"].reshape(-1, len(design.columns))
+    doses = arrays["doses"].reshape(-1, len(design.actions))
     return Steps.of(design, episodes, states, doses)
 
 
 def read_stored_frame(path: Path, name: str) -> pl.DataFrame:
     """`episodes`, or one of the fit's summaries."""
-    with safetensors.safe_open(path, "np") as file:
-        return pl.read_ipc(file.get_tensor(name).tobytes())
+    return pl.read_ipc(ArrayFile.map(path).arrays[name].tobytes())
 
 
-def read_audit(path: Path) -> list[list[Any]]:
-    with safetensors.safe_open(path, "np") as file:
-        return json.loads(file.metadata()["audit"])
+def read_tally(path: Path) -> list[list[Any]]:
+    return ArrayFile.map(path).facts
 
 
 def _check_size(episodes: pl.DataFrame, design: Design) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from meds_lightning.cache import Workspace, frame_bytes
+from meds_lightning.fit import comparison
 from meds_lightning.settings.split_names import ALL
 from meds_lightning.trajectories.design import Design
 from meds_lightning.trajectories.saved_fit import USUAL, StoredFit
 from meds_lightning.trajectories.shards import read_steps
-from meds_lightning.transforms import shift
 
 _REMEDY = (
     "A model will misread these states and actions. Pass a code_map that renames codes and "
@@ -33,24 +33,16 @@ def describe_shift(
 
     `others` are further findings for that warning.
     """
-    tasks, paths = {}, dict[str, list[Path]]()
-    groups = episodes.select("shard", "split").unique().sort("shard", "split")
-    for number, (shard, split) in enumerate(groups.rows()):
-        path = workspace.scratch / f"profile-{number}.arrow"
-        tasks[path] = partial(_profile, shards[shard], design, split)
-        for name in {split or ALL, ALL}:
-            paths.setdefault(name, []).append(path)
-    workspace.make_all(tasks, pool, "Comparing with the fit")
-    profile = pl.concat(
-        shift.merge_profile(own).with_columns(split=pl.lit(name)) for name, own in paths.items()
-    )
+    groups = episodes.select("shard", "split").unique().sort("shard", "split").rows()
+    pieces = [(split, partial(_profile, shards[shard], design, split)) for shard, split in groups]
+    profile = comparison.profile_splits(pieces, workspace, pool)
     usual = pl.DataFrame(saved.usual, USUAL)
     usual = usual.rename({"n_subjects": "at_least"}).with_columns(at_most="at_least")
     sizes = count_by_split(episodes.unique("subject_id")["split"])
-    table = shift.compare(usual, max(saved.n_trainers, 1), profile, sizes)
+    table = comparison.compare(usual, max(saved.n_trainers, 1), profile, sizes)
     # A column that training never had is no renamed code: columns go by the user's names.
     table = table.filter(pl.col("fit_share") > 0)
-    return shift.describe(table, others, _REMEDY), shift.splits_in_other_units(table)
+    return comparison.describe(table, others, _REMEDY), comparison.splits_in_other_units(table)
 
 
 def _profile(shard: Path, design: Design, split: str | None) -> bytes:

@@ -11,8 +11,8 @@ from itertools import chain
 
 import numpy as np
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Array
 from meds_lightning.settings.arguments import DAY, duration, is_list
 from meds_lightning.settings.recipes import stored_as
 from meds_lightning.trajectories.derived import Derived, require_input

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from meds_lightning.loading.arrays import Array, Ints, ranges, run_starts
+from meds_lightning.arrays import Array, Ints, ranges, run_starts
 from meds_lightning.source import NO_TIME, CodedRows, Timeline
 from meds_lightning.trajectories.design import Design
 from meds_lightning.transforms.quantiles import sample_values

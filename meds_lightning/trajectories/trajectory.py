@@ -6,8 +6,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from meds_lightning.arrays import Array
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Array
 
 _GIVEN = "given as an array"
 T = TypeVar("T", bound="PatientTrajectory")

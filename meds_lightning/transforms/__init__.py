@@ -1,4 +1,4 @@
-"""What is fitted: the transforms, the vocabulary, the value statistics, and their saved form."""
+"""The steps between a source's rows and its vocabulary."""
 
 from meds_lightning.transforms.base import Transform
 from meds_lightning.transforms.codes import FilterRareCodes
@@ -6,4 +6,3 @@ from meds_lightning.transforms.dropping import DropCodes
 from meds_lightning.transforms.rollup import RollUpCodes
 from meds_lightning.transforms.time_tokens import AgeTokens, TimeGapTokens, TimelineTokens
 from meds_lightning.transforms.values import ClipOutliers, QuantileBins
-from meds_lightning.transforms.vocabulary import Vocabulary

@@ -2,11 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import polars as pl
 
 from meds_lightning.settings.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the pipeline may rely on in a transform. Nothing is assumed of a user's own."""
+
+    is_coded: bool = False
+    """It is a `CodedTransform` that can run on integer codes."""
+    keeps_events: bool = False
+    """It adds and removes no event, and makes no code unknown."""
+    learns_from_events: bool = False
+    """Its summary needs just the events' times, so a step that keeps those can be skipped."""
+    selects_by_pattern: bool = False
+    """It acts on the rows that match its `codes`, so matching none is likely a mistake."""
+    drops_rows: bool = False
+    """It removes those rows."""
+    filters_codes: bool = False
+    """It makes codes unknown, the tokens of earlier transforms among them."""
+    clips_values: bool = False
+    bins_values: bool = False
+    """It replaces each value with a token."""
+    makes_time_tokens: bool = False
+    """Its tokens tell of time, and stand for no code of the source."""
+    marks_gaps: bool = False
+    """Its tokens give the time between events, and its `lengths` say how long each is."""
+    marks_ends: bool = False
+    """It marks the end of a record, and so runs after all others."""
 
 
 class Transform(Recipe, ABC):
@@ -19,6 +47,7 @@ class Transform(Recipe, ABC):
 
     columns: ClassVar[Sequence[str]] = ()
     """Extra columns of the source that this transform needs, such as "text_value"."""
+    pipeline_traits: ClassVar[Traits] = Traits()
 
     def summarize(self, rows: pl.DataFrame) -> pl.DataFrame | None:
         """What there is to learn from one shard's training rows. It never sees any others."""

@@ -5,23 +5,35 @@ depends on text once for each of `rows.codes`, and spread that over the rows by 
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar, TypeGuard
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeGuard
 
 import polars as pl
 
-from meds_lightning.errors import DataError
+from meds_lightning.errors import DataError, SettingWarning
+from meds_lightning.findings import (
+    ALL,
+    Finding,
+    Tally,
+)
 from meds_lightning.source import CodedRows
-from meds_lightning.transforms.base import Transform
+from meds_lightning.transforms.base import Traits, Transform
+
+_ON_FRAMES = ("summarize", "merge", "apply", "count_changes")
 
 
 class CodedTransform(Transform):
     """Its methods on frames follow from those on coded rows, for callers and for subclasses."""
 
-    keeps_events: ClassVar[bool] = False
-    """It adds and removes no event, and makes no code unknown."""
-    learns_from_events: ClassVar[bool] = False
-    """Its summary needs just the events' times, so a step that keeps those can be skipped."""
+    pipeline_traits = Traits(is_coded=True)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A subclass that replaces a method on frames, and declares no traits, runs on frames."""
+        super().__init_subclass__(**kwargs)
+        declarer = next(base for base in cls.__mro__ if "pipeline_traits" in vars(base))
+        if any(getattr(cls, name) is not getattr(declarer, name) for name in _ON_FRAMES):
+            cls.pipeline_traits = replace(cls.pipeline_traits, is_coded=False)
 
     def summarize_coded(self, rows: CodedRows) -> pl.DataFrame | None:
         return None
@@ -61,23 +73,35 @@ class MatchingTransform(CodedTransform):
     codes: str
 
     def count_coded(self, before: CodedRows, after: CodedRows) -> dict[str, int]:
-        return {self._matches: int(before.have(before.codes.str.contains(self.codes)).sum())}
+        return {_matches_of(self): int(before.have(before.codes.str.contains(self.codes)).sum())}
 
-    def has_matched(self, tally: Mapping[str, int]) -> bool:
-        """By the counts of a whole preparation."""
-        return f"{self._matches} ({type(self).__name__})" in tally
 
-    @property
-    def _matches(self) -> str:
-        return f"matches of {self.codes!r}"
+def pattern_of(transform: Transform) -> str:
+    """The regular expression of a transform that `selects_by_pattern`."""
+    return str(vars(transform)["codes"])
+
+
+def unmatched_patterns(transforms: Sequence[Transform], tally: Tally) -> Iterator[Finding]:
+    """A finding for each transform whose pattern matched no row of a whole preparation."""
+    for transform in transforms:
+        if not transform.pipeline_traits.selects_by_pattern:
+            continue
+        if not tally.total(f"{_matches_of(transform)} ({type(transform).__name__})"):
+            text = (
+                f"{transform} matches no row. It takes a regular expression, in which "
+                "brackets and the like need a backslash, and must come before any transform "
+                "that renames the code or makes it unknown."
+            )
+            yield Finding("no_match", ALL, None, text, SettingWarning)
+
+
+def _matches_of(transform: Transform) -> str:
+    return f"matches of {pattern_of(transform)!r}"
 
 
 def runs_coded(transform: Transform) -> TypeGuard[CodedTransform]:
-    """Whether it is one of ours, and no subclass has replaced a method that works on frames."""
-    theirs = (c for c in type(transform).__mro__ if not c.__module__.startswith("meds_lightning."))
-    replaced = {name for cls in theirs for name in vars(cls)}
-    on_frames = {"summarize", "merge", "apply", "count_changes"}
-    return isinstance(transform, CodedTransform) and not replaced & on_frames
+    """Whether the pipeline calls its methods on coded rows, and not those on frames."""
+    return transform.pipeline_traits.is_coded
 
 
 def learns(transform: Transform) -> bool:

@@ -8,6 +8,7 @@ import polars as pl
 from meds_lightning.settings.arguments import pattern, whole
 from meds_lightning.settings.recipes import stored_as
 from meds_lightning.source import CodedRows, fold, index_in_sorted
+from meds_lightning.transforms.base import Traits
 from meds_lightning.transforms.coded import CodedTransform
 from meds_lightning.transforms.statistics import count_codes
 
@@ -26,6 +27,8 @@ class FilterRareCodes(CodedTransform):
             rows. Ties go by the code. None sets no limit.
         keep: A regular expression. The codes that it matches stay, on top of `max_codes`.
     """
+
+    pipeline_traits = Traits(is_coded=True, filters_codes=True)
 
     min_subjects: int = 1
     min_count: int = 1

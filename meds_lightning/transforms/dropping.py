@@ -6,6 +6,7 @@ from typing import Any
 from meds_lightning.settings.arguments import pattern
 from meds_lightning.settings.recipes import stored_as
 from meds_lightning.source import CodedRows
+from meds_lightning.transforms.base import Traits
 from meds_lightning.transforms.coded import MatchingTransform
 
 
@@ -20,6 +21,8 @@ class DropCodes(MatchingTransform):
     Args:
         codes: A regular expression, such as "^DISCHARGE//". It may match anywhere in a code.
     """
+
+    pipeline_traits = Traits(is_coded=True, selects_by_pattern=True, drops_rows=True)
 
     codes: str
 

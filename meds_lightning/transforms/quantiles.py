@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from meds_lightning.loading.arrays import Array, Ints, blocks, noise, offsets, run_starts
+from meds_lightning.arrays import Array, Ints, blocks, noise, offsets, run_starts
 from meds_lightning.source import CodedRows, fold, index_in_sorted
 
 SAMPLE_SIZE = 10_000
@@ -40,7 +40,7 @@ def sample_values(rows: CodedRows) -> pl.DataFrame:
 
 
 def as_rows(sample: pl.DataFrame) -> pl.DataFrame:
-    """A sample with a row for each value, as subclasses of our transforms see it."""
+    """A sample with a row for each value."""
     code = np.repeat(np.arange(len(sample)), sample["priority"].list.len().to_numpy())
     lists = {name: _flat(sample[name]) for name in ("numeric_value", "priority")}
     return pl.DataFrame({"code": sample["code"].gather(code), **lists})
@@ -68,21 +68,13 @@ def merge_samples(samples: Sequence[pl.DataFrame]) -> Iterator[ValueSample]:
 
     Each shard's sample is looked at again for each stretch, so memory is that of one stretch.
     """
-    sizes = (_by_code(s).select("code", n=pl.col("priority").list.len()) for s in samples)
+    sizes = (s.select("code", n=pl.col("priority").list.len()) for s in samples)
     totals = fold(sizes, _add_sizes)
     stretch = offsets(totals["n"].to_numpy())[:-1] // _MERGE_VALUES
     for first, stop in pairwise([0, *np.flatnonzero(run_starts(stretch))[1:], len(totals)]):
         codes = totals["code"][int(first) : int(stop)]
-        pieces = (_of_codes(_by_code(sample), codes) for sample in samples)
+        pieces = (_of_codes(sample, codes) for sample in samples)
         yield _sorted(fold(pieces, _trimmed), codes)
-
-
-def _by_code(sample: pl.DataFrame) -> pl.DataFrame:
-    """The reverse of `as_rows`, for a sample that needs it."""
-    if sample.schema["priority"] == pl.List:
-        return sample
-    sample = sample.cast({"code": pl.String, "numeric_value": pl.Float32}).drop_nulls()
-    return sample.group_by("code").agg("numeric_value", "priority").sort("code")
 
 
 def _add_sizes(sizes: list[pl.DataFrame]) -> pl.DataFrame:

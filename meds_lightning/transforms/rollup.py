@@ -14,6 +14,7 @@ from meds_lightning.settings import arguments
 from meds_lightning.settings.recipes import stored_as
 from meds_lightning.source import CodedRows, factorize, fold, index_in_sorted
 from meds_lightning.transforms import hierarchy
+from meds_lightning.transforms.base import Traits
 from meds_lightning.transforms.coded import MatchingTransform
 
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
@@ -40,7 +41,7 @@ class RollUpCodes(MatchingTransform):
     min_subjects: int = 10
     parents: str | Path | None = None
 
-    keeps_events = True
+    pipeline_traits = Traits(is_coded=True, keeps_events=True, selects_by_pattern=True)
 
     def __post_init__(self) -> None:
         arguments.pattern("codes", self.codes)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from meds_lightning.loading.arrays import Array, Ints, offsets, ranges, run_starts
+from meds_lightning.arrays import Array, Ints, offsets, ranges, run_starts
 from meds_lightning.source import CodedRows, factorize, fold
 
 _COUNTS = ("count", "n_subjects", "n_values", "n_static_values")

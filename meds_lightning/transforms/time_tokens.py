@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array, Ints, offsets, run_starts
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Array, Ints, offsets, run_starts
 from meds_lightning.settings.arguments import DAY, SECOND, YEAR, duration, is_list, whole
 from meds_lightning.settings.recipes import plain, stored_as
 from meds_lightning.source import NO_TIME, CodedRows, life
+from meds_lightning.transforms.base import Traits
 from meds_lightning.transforms.coded import CodedTransform
 from meds_lightning.transforms.quantiles import merge_samples, sample_values
 
@@ -38,7 +39,9 @@ class TimeGapTokens(CodedTransform):
             of an hour to under a day, and of a day or more.
     """
 
-    learns_from_events = True
+    pipeline_traits = Traits(
+        is_coded=True, learns_from_events=True, makes_time_tokens=True, marks_gaps=True
+    )
 
     edges: tuple[str, ...] = (
         *("5m", "15m", "1h", "2h", "6h", "12h", "1d", "3d"),
@@ -93,7 +96,7 @@ class TimeGapTokens(CodedTransform):
     def lengths(self, summary: pl.DataFrame) -> dict[str, Ints]:
         """For each token, equally likely lengths of its gap: ascending, in microseconds.
 
-        The first release kept no quantiles, so each token of its fits has just its mean.
+        A summary without quantiles gives each token just its mean.
         """
         if GAP_QUANTILES in summary.columns:
             lengths = summary[GAP_QUANTILES].to_numpy()
@@ -135,6 +138,8 @@ class AgeTokens(CodedTransform):
         max_age: Everyone of this age or older is in one last band.
     """
 
+    pipeline_traits = Traits(is_coded=True, makes_time_tokens=True)
+
     years: int = 5
     max_age: int = 100
 
@@ -174,6 +179,8 @@ class TimelineTokens(CodedTransform):
     samples never see it, and a record that a split cut has none. To keep that certain, this runs
     after all other transforms, wherever it stands in the list.
     """
+
+    pipeline_traits = Traits(is_coded=True, makes_time_tokens=True, marks_ends=True)
 
     def tokens(self, summary: Any) -> pl.DataFrame:
         texts = ["The start of the record", "The end of the record"]

@@ -8,25 +8,21 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array, bisect_right, blocks, ranges, renumber, run_starts
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Array, bisect_right, blocks, ranges, renumber, run_starts
 from meds_lightning.settings.arguments import one_of, share, whole
 from meds_lightning.settings.recipes import stored_as
 from meds_lightning.source import CodedRows, index_in_sorted
+from meds_lightning.transforms.base import Traits
 from meds_lightning.transforms.coded import CodedTransform
-from meds_lightning.transforms.quantiles import ValueSample, as_rows, merge_samples, sample_values
+from meds_lightning.transforms.quantiles import ValueSample, merge_samples, sample_values
 
 
 class _ByQuantiles(CodedTransform):
     """Learns from a sample of each code's training values."""
 
-    keeps_events = True
-
     def summarize_coded(self, rows: CodedRows) -> pl.DataFrame:
         return sample_values(rows)
-
-    def summarize(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return as_rows(sample_values(CodedRows.from_frame(rows)))
 
     def merge(self, summaries: Sequence[pl.DataFrame]) -> pl.DataFrame:
         return pl.concat(map(self._learn, merge_samples(summaries)), rechunk=True)
@@ -45,6 +41,8 @@ class ClipOutliers(_ByQuantiles):
         lower: A quantile, from 0 to 1. Values below it are raised to it.
         upper: A higher quantile. Values above it are lowered to it.
     """
+
+    pipeline_traits = Traits(is_coded=True, keeps_events=True, clips_values=True)
 
     lower: float = 0.001
     upper: float = 0.999
@@ -84,6 +82,8 @@ class QuantileBins(_ByQuantiles):
         style: "fused" makes one token of the code and the bin, such as `HR//BIN_3`. "shared" keeps
             the code and puts `BIN_3` after it.
     """
+
+    pipeline_traits = Traits(is_coded=True, keeps_events=True, bins_values=True)
 
     n_bins: int = 10
     style: Literal["fused", "shared"] = "fused"

@@ -12,7 +12,7 @@ import safetensors.numpy
 from meds_lightning import MEDSDataModule
 from meds_lightning.cache import ArrayFile, Cache, Fingerprint, array_content, entries, locks
 from meds_lightning.cache.files import write_atomically
-from meds_lightning.cache.fingerprints import Stamp
+from meds_lightning.cache.fingerprints import FileStat
 from tests.cache.jobs import content, leftovers, prepare, toy
 
 
@@ -41,8 +41,8 @@ def test_a_stale_view_of_a_published_entry_leaves_its_files_alone(tmp_path, monk
 
 def test_new_inodes_cause_no_hashing_and_no_rebuild(root, cache_dir, monkeypatch):
     prepare(root, cache_dir)
-    stamp, inodes = Stamp.of, iter(range(10**6))
-    monkeypatch.setattr(Stamp, "of", lambda path: stamp(path)._replace(inode=next(inodes)))
+    stamp, inodes = FileStat.of, iter(range(10**6))
+    monkeypatch.setattr(FileStat, "of", lambda path: stamp(path)._replace(inode=next(inodes)))
     with monkeypatch.context() as patch:
         patch.setattr(Fingerprint, "of", None)
         events = prepare(root, cache_dir)
@@ -53,7 +53,7 @@ def test_new_inodes_cause_no_hashing_and_no_rebuild(root, cache_dir, monkeypatch
 def test_another_file_with_the_same_size_and_times_is_hashed(tmp_path, monkeypatch):
     found = set()
     for inode, text in enumerate("ab"):
-        monkeypatch.setattr(Stamp, "of", lambda _, inode=inode: Stamp(1, 5, 5, inode))
+        monkeypatch.setattr(FileStat, "of", lambda _, inode=inode: FileStat(1, 5, 5, inode))
         (tmp_path / "file").write_text(text)
         found.add(Cache(tmp_path).fingerprint([tmp_path / "file"])[0].sha256)
     assert len(found) == 2

@@ -70,8 +70,8 @@ def test_an_edit_that_keeps_size_and_mtime_is_noticed(tmp_path):
 
 
 def test_where_times_are_whole_seconds_a_fresh_file_is_not_remembered(tmp_path, monkeypatch):
-    stamp = fingerprints.Stamp(1, 0, (int(time.time()) + 1) * 10**9, 0)
-    monkeypatch.setattr(fingerprints.Stamp, "of", lambda _: stamp)
+    stamp = fingerprints.FileStat(1, 0, (int(time.time()) + 1) * 10**9, 0)
+    monkeypatch.setattr(fingerprints.FileStat, "of", lambda _: stamp)
     cache, found = Cache(tmp_path), set()
     for text in "ab":
         (tmp_path / "file").write_text(text)

@@ -10,7 +10,7 @@ import pytest
 from meds_lightning import TemporalSplit
 from meds_lightning.cache import Workspace
 from meds_lightning.errors import DataWarning
-from meds_lightning.events import index
+from meds_lightning.events import tables as index
 from tests.checks import assert_same_batches
 from tests.cohorts import write
 

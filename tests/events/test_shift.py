@@ -16,10 +16,11 @@ from meds_lightning import (
     Transform,
 )
 from meds_lightning.errors import CacheError, MEDSWarning, ShiftWarning
-from meds_lightning.events import profile
-from meds_lightning.events.profile import Profiler
+from meds_lightning.events import shift as profile
+from meds_lightning.events.shift import Profiler
+from meds_lightning.loading.front_end import NoConsole
 from tests.cohorts import Cohort, rows, write
-from tests.events.summary.wards import messages
+from tests.inspection.summary.wards import messages
 
 CODE, VALUE = pl.col("code"), pl.col("numeric_value")
 
@@ -185,7 +186,7 @@ def test_a_cache_that_takes_no_comparison_is_still_served(fits, tmp_path, monkey
 def test_inspect_has_the_table_with_small_counts_hidden(fits, tmp_path):
     frame = ABROAD.filter((CODE != "HEIGHT") | (pl.col("subject_id") < 3))
     data = site(pl.concat([frame, rows((1, 0, "SECRET"))]), tmp_path, fits["plain"])
-    data.front_end.tells_counts = False
+    data.front_end.console = NoConsole()
     assert caught(data.setup) == []
     summary = data.summary()
     assert summary["fit_shift"]["code"].to_list() == ["HEIGHT", "GLUCOSE", "TEMP", "VISIT"]

@@ -10,8 +10,8 @@ import pytest
 from meds_lightning import PatientSplit
 from meds_lightning.errors import LeakageWarning
 from tests.cohorts import labels
-from tests.events.summary.wards import messages
 from tests.events.test_shift import ABROAD, CODE, VALUE, caught, hospital, released, site
+from tests.inspection.summary.wards import messages
 
 SUBJECT = pl.col("subject_id")
 

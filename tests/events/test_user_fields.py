@@ -28,7 +28,7 @@ from meds_lightning import (
     VisitIndex,
 )
 from meds_lightning.errors import DataError, MismatchError, SettingError, SettingWarning
-from meds_lightning.events.user_fields import clock_columns
+from meds_lightning.events.fields import clock_columns
 from tests.checks import assert_resumes_exactly, assert_same_batch
 from tests.cohorts import Cohort, labels, random_cohort, rows, write
 from tests.reference import Reference, microseconds

@@ -15,7 +15,7 @@ import pytest
 from meds_lightning.cli.main import main
 from meds_lightning.errors import MEDSWarning
 from tests.cohorts import Cohort, labels, rows, write
-from tests.events.summary.wards import FIRST_ID, ward
+from tests.inspection.summary.wards import FIRST_ID, ward
 
 ODD = '<script>document.title="ran"</script><img src="x.png"> $\\frac{$ & {{ 7*7 }} 脈'
 STEERING = "\x1b[2J\u202eA\nB"

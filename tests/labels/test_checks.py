@@ -7,8 +7,9 @@ import polars as pl
 import pytest
 
 from meds_lightning.errors import MEDSWarning
+from meds_lightning.loading.front_end import NoConsole
 from tests.cohorts import Cohort, labels, rows, write
-from tests.events.summary.wards import FIRST_ID, data_of, messages, ward
+from tests.inspection.summary.wards import FIRST_ID, data_of, messages, ward
 
 WARD = ward([True, False] * 20)
 
@@ -22,7 +23,7 @@ def warned(data):
 def inspected(cohort, kind, **settings):
     """The finding of `inspect`, which raises no warning of its own for it."""
     data = data_of(cohort, **settings)
-    data.front_end.tells_counts = False
+    data.front_end.console = NoConsole()
     assert warned(data) == []
     return list(messages(data.summary(), kind).values())
 

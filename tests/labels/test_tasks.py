@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 from meds_lightning import Labels, MEDSDataModule, Survival, TemporalSplit
 from meds_lightning.errors import DataError, DataWarning, MismatchError, SettingError
-from meds_lightning.events import index
+from meds_lightning.events import tables as index
 from tests.checks import assert_same_batch
 from tests.cohorts import Cohort, day, labels, rows, write
 from tests.transforms.reading import whole_batch

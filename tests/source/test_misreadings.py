@@ -10,7 +10,8 @@ import pytest
 
 from meds_lightning import PatientSplit, PredefinedSplit
 from meds_lightning.errors import DataError, DataWarning, MismatchError
-from meds_lightning.labels.files import VALUE_COLUMNS, find_label_files, read_labels
+from meds_lightning.labels.files import VALUE_COLUMNS, find_label_files
+from meds_lightning.labels.joining import read_labels
 from meds_lightning.settings.split_names import misspelled_splits
 from meds_lightning.source.files import read_table
 from tests.checks import as_version_1, assert_same_batches

@@ -8,7 +8,8 @@ import pytest
 
 from meds_lightning import MEDSDataModule
 from meds_lightning.errors import DataError, SettingError
-from meds_lightning.labels.files import find_label_files, read_labels
+from meds_lightning.labels.files import find_label_files
+from meds_lightning.labels.joining import read_labels
 from tests.cohorts import Cohort, labels, rows, write
 from tests.source.serving import rewrite
 

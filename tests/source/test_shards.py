@@ -9,6 +9,7 @@ from meds_lightning.cache import Cache, Fingerprint
 from meds_lightning.source import Shard, shards
 from meds_lightning.source.ingest import ingest
 from meds_lightning.source.row_files import RowFile
+from meds_lightning.source.shards import NOT_FINITE
 from tests.cohorts import day, rows
 
 ROWS = rows(
@@ -53,7 +54,7 @@ def test_the_survey_of_each_subject(ingested):
         (4, 3, day(3), day(2), None),
         (5, 2, None, day(1), None),
     ]
-    assert found.noticed.n_non_finite == 2
+    assert found.tally.total(NOT_FINITE) == 2
 
 
 def test_the_parts_hold_every_row_once_with_ties_in_the_order_of_the_file(ingested):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from meds_lightning import QuantileBins, TimelineTokens
+from meds_lightning.fit.encoding import encode
 from meds_lightning.loading.plan import Step
 from meds_lightning.source import CodedRows
 from meds_lightning.source.cuts import Cuts
 from meds_lightning.store import Spans, Store
-from meds_lightning.transforms.encoding import encode
 from tests.checks import assert_same_batch
 from tests.cohorts import random_cohort
 

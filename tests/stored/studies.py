@@ -156,8 +156,8 @@ def make():
     with (
         TemporaryDirectory() as scratch,
         chdir(scratch),  # Stored files hold the data's path.
-        patch("meds_lightning.events.index.MAPPED_FROM", 30),
-        patch("meds_lightning.events.user_fields.clock_columns.MAPPED_FROM", 0),
+        patch("meds_lightning.events.tables.MAPPED_FROM", 30),
+        patch("meds_lightning.events.fields.clock_columns.MAPPED_FROM", 0),
     ):
         write_sources(Path("sources"))
         for name, (model, data) in RUNS.items():

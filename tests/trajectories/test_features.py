@@ -123,7 +123,7 @@ def test_codes_in_two_units_are_doubted(first, second, aggregate, is_doubted):
         for subject, code, values in [(1, "TEMP//C", first), (2, "TEMP//F", second)]
     ]
     data = hospital(*records, n_shards=2, features={"temperature": Feature("^TEMP", aggregate)})
-    warned = "".join(map(str, data.front_end.prepared.warnings(True)))
+    warned = "".join(each.show() for each in data.front_end.findings() if each.category)
     expected = r"(?s).*features\['temperature'\].*TEMP//F.*code_map.*" if is_doubted else ""
     assert re.fullmatch(expected, warned)
 

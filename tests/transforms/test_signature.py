@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from meds_lightning import ClipOutliers, QuantileBins, TimeGapTokens, Transform
-from meds_lightning.transforms.signature import sign
+from meds_lightning.fit.signature import sign
 from tests.cohorts import random_cohort
 
 VALUE = pl.col("numeric_value")

@@ -11,13 +11,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from meds_lightning.arrays import Array, Ints, offsets, ranges
 from meds_lightning.errors import SettingError
-from meds_lightning.loading.arrays import Array, Ints, offsets, ranges
 
 _DEFAULT_COLUMN = "prediction"
 
 
-class _Column:
+class _SpooledColumn:
     """Rows of one type and one number of axes, but of any shape, end to end in a file."""
 
     def __init__(self, file: IO[bytes], kind: tuple[str, int]) -> None:
@@ -51,7 +51,7 @@ class Spool:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._columns: dict[str, _Column] = {}
+        self._columns: dict[str, _SpooledColumn] = {}
         self._samples: list[Ints] = []
 
     @property
@@ -67,9 +67,10 @@ class Spool:
         """Keep what `predict_step` returned for these samples."""
         named = outputs if isinstance(outputs, Mapping) else {_DEFAULT_COLUMN: _tensor(outputs)}
         blocks = {str(name): _blocks(name, value, len(samples)) for name, value in named.items()}
-        for name in blocks if not self._samples else ():
-            file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            self._columns[name] = _Column(file, _kind(blocks[name][0]))
+        if not self._samples:  # The first batch says which columns there are.
+            for name in blocks:
+                file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                self._columns[name] = _SpooledColumn(file, _kind(blocks[name][0]))
         if blocks.keys() != self._columns.keys():
             raise inconsistent(list(self._columns), list(blocks))
         for name, column in self._columns.items():

@@ -26,7 +26,7 @@ _GROUP_BYTES = 32 * 2**20  # About how much of the outputs rank 0 holds at a tim
 _GROUP_SAMPLES = 2**18  # and at most how many samples.
 
 
-class _Job:
+class _Pass:
     """One run of `predict` on one rank."""
 
     def __init__(self, path: Path, loader: Any) -> None:
@@ -102,7 +102,7 @@ class MEDSPredictionWriter(lightning.pytorch.Callback, pytorch_lightning.Callbac
             raise SettingError(
                 f"output_path={str(output_path)!r} is not valid: name a file that ends in .parquet."
             )
-        self._job: _Job | None = None
+        self._job: _Pass | None = None
 
     def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
         agree(processes(trainer), lambda: self._begin(trainer))
@@ -149,7 +149,7 @@ class MEDSPredictionWriter(lightning.pytorch.Callback, pytorch_lightning.Callbac
                 f"output_path={str(path)!r} cannot be written ({error.strerror}). Choose a folder "
                 "that is writable on every node. It need not be shared between them."
             ) from error
-        self._job = _Job(path, loader)
+        self._job = _Pass(path, loader)
         return loader.dataset.identity()
 
     def _close(self) -> None:

@@ -1,0 +1,1 @@
+"""Offline RL on whole episodes: rewards, the behaviour policy, and export."""
