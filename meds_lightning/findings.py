@@ -41,6 +41,9 @@ class Finding:
     hidden_text: str | None = None
     """What to show if those are too few. By default the text, with "some" for the count."""
 
+    def __str__(self) -> str:
+        return self.show()
+
     def show(self, min_count: int = 1) -> str:
         """The text, less whatever rests on fewer than `min_count` subjects."""
         behind = self.count if self.n_subjects is None else self.n_subjects

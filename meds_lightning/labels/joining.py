@@ -147,6 +147,6 @@ def _refuse_missing(files: Sequence[Columns], labels: pl.Series) -> NoReturn:
     ends = offsets([len(file.table) for file in files])[1:]
     file = files[ends.searchsorted(labels.is_null().arg_true()[0], side="right")]
     raise DataError(
-        f"{file.path} has rows with no {labels.name} (null or NaN). Fill them in, remove them, or "
+        f"{file.path} has rows with no {labels.name} (null). Fill them in, remove them, or "
         "give the file a name in tasks, which masks them."
     )

@@ -324,6 +324,7 @@ class FrontEnd(ABC, Generic[P, D]):
     def __getstate__(self) -> dict[str, Any]:
         """Another process opens the cache for itself."""
         opened: dict[str, Any] = {"_prepared": None, "_datasets": {}, "_guard": None}
+        opened |= {"_split_findings": {}, "said": set()}
         return vars(self) | opened | {"storage": self.storage.portable()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """A front end under a Lightning Trainer: `setup` on every rank, and the loaders."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from meds_lightning.errors import SettingError, SettingWarning
 from meds_lightning.loading.collate import Collate
 from meds_lightning.loading.dataset import Served
-from meds_lightning.loading.front_end import D, FrontEnd
+from meds_lightning.loading.front_end import D
 from meds_lightning.loading.guard import Use
 from meds_lightning.loading.loader import TrainingLoader, describe_run, show_batching
 from meds_lightning.loading.plan import Ranks
@@ -35,14 +35,12 @@ _DATASETS = ("train_dataset", "val_dataset", "test_dataset", "predict_dataset")
 class ServingDataModule(ConfiguredDataModule[D]):
     """Makes each stage's datasets and loaders, and has the guard judge them."""
 
-    def __init__(self, front_end: Callable[..., FrontEnd[Any, D]], /, *args: Any, **kwargs: Any):
-        super().__init__(front_end, *args, **kwargs)
-        self._run: dict[str, Any] | None = None
-        """What a resumed job must not change."""
-        self._failure: Exception | None = None
-        self._is_restored = self._ranks_agree = False
-        self._restored_stamps: list[Stamp] = []
-        """Of a checkpoint that was loaded with no Trainer, for the loaders of a plain loop."""
+    _run: dict[str, Any] | None = None
+    """What a resumed job must not change."""
+    _failure: Exception | None = None
+    _is_restored = _ranks_agree = False
+    _restored_stamps: Sequence[Stamp] = ()
+    """Of a checkpoint that was loaded with no Trainer, for the loaders of a plain loop."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _DATASETS and getattr(type(self), name) is vars(ServingDataModule)[name]:
@@ -184,7 +182,7 @@ class ServingDataModule(ConfiguredDataModule[D]):
             self._judge(dataset, use, stamps_of(trainer.lightning_module))
         return self._fixed_loader(dataset, split)
 
-    def _judge(self, dataset: D, use: Use, stamps: list[Stamp]) -> None:
+    def _judge(self, dataset: D, use: Use, stamps: Sequence[Stamp]) -> None:
         self.front_end.guard.enforce(Served(dataset).judge(stamps, use), self.front_end.said)
 
     def _fixed_loader(self, dataset: D, split: str) -> DataLoader[Any]:

@@ -69,7 +69,7 @@ def test_tables_keep_their_own_columns_zones_and_the_splits_of_their_folders(tmp
     write(notes, source / "train/notes.parquet")
     write(zoned((2, 0, "LAB", 3)).with_columns(visit=2**40), source / "test/labs.parquet")
     run(source, out)
-    assert "1 values left empty" in capsys.readouterr().out
+    assert "1 values masked" in capsys.readouterr().out
     assert read(out).select(
         "subject_id", "code", "numeric_value", "visit", "text_value"
     ).rows() == [

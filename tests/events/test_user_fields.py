@@ -328,7 +328,7 @@ def test_visits_are_never_counted_with_another_code_map_than_the_codes(tmp_path,
     data = cohort.data(**settings)
     assert data.vocab_size == 4
     path.write_text("code,to\nBB,IN\n")
-    with pytest.raises(DataError, match="changed while it was being read"):
-        data.dataset("train")
+    assert whole_batch(data, "train")["visit"].tolist() == [[1, 1]]
+    assert whole_batch(cohort.data(**settings), "train")["visit"].tolist() == [[0, 1]]
     path.write_text("code,to\nA,IN\n")
     assert whole_batch(cohort.data(**settings), "train")["visit"].tolist() == [[1, 1]]

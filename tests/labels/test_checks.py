@@ -39,8 +39,8 @@ def test_contradictions_are_counted_across_files(tmp_path, kind, values):
     other = cohort.labels[:3].with_columns(pl.lit(values[1], cohort.labels[kind].dtype).alias(kind))
     write(other, tmp_path / "labels" / "2.parquet")
     [message] = warned(data_of(cohort))
-    assert message.startswith("3 pair(s) of a subject and a prediction time")
-    assert inspected(cohort, "contradiction")[0].startswith("Labels contradict each other at pred")
+    assert message.startswith("Labels contradict each other at 3 prediction time")
+    assert inspected(cohort, "contradiction")[0].startswith("Labels contradict each other at some")
 
 
 @pytest.mark.parametrize(("n_early", "is_warned"), [(40, True), (38, True), (20, False)])

@@ -28,7 +28,7 @@ def test_a_constant_channel_is_exactly_zero(constant):
     values[:, 2] = constant
     tokens, tally = tokens_of(values)
     assert not tokens[:, 2].any()
-    assert tally["constant"] == 1
+    assert tally.total("constant") == 1
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -40,7 +40,7 @@ def test_rounding_noise_is_not_amplified_and_a_small_signal_is(dtype, level, noi
     values = level + noise * np.random.default_rng(0).normal(size=(997, 1))
     tokens, tally = tokens_of(values.astype(dtype))
     assert tokens.std() == pytest.approx(deviation, rel=0.01)
-    assert (tally["constant"], tally["faint"]) == (1 - deviation, 0)
+    assert (tally.total("constant"), tally.total("faint")) == (1 - deviation, 0)
 
 
 @pytest.mark.parametrize("patches", [None, np.random.default_rng(0).permutation(700) % 9])

@@ -132,8 +132,9 @@ def test_a_table_that_is_not_what_its_suffix_says(tmp_path):
 def test_an_empty_value_column_is_named(tmp_path, column):
     empty = EARLY[:, :2].with_columns(pl.lit(None).alias(column))
     for path in (as_text(empty, tmp_path / "0.csv"), write(empty, tmp_path / "0.parquet")):
-        with pytest.warns(DataWarning, match=f"{path.name} has no values in {column},"):
-            assert read_labels([path]).kind is None
+        labels = read_labels([path])
+        assert f"{path.name} has no values in {column}," in str(labels.findings[0])
+        assert labels.kind is None
 
 
 def test_an_index_without_values_is_quiet(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from meds_lightning import MEDSDataModule
 from meds_lightning.errors import DataError, SettingError
+from meds_lightning.findings import warn
 from meds_lightning.labels.files import find_label_files
 from meds_lightning.labels.joining import read_labels
 from tests.cohorts import Cohort, labels, rows, write
@@ -121,7 +122,7 @@ def test_a_file_that_is_not_whole_parquet(root, name, damage):
         (change(boolean_value=2), "holds 2. Write it as true and false"),
         (change(integer_value=1), "values in boolean_value and integer_value"),
         (change(boolean_value=None, integer_value=1.5), "not exact whole numbers"),
-        (change(boolean_value=None, float_value=float("inf")), "NaN or infinite"),
+        (change(boolean_value=None, float_value=float("inf")), "infinite"),
         (change(prediction_time=pl.lit("2020-01-01")), "holds text"),
         (rename(prediction_time="time"), "no 'prediction_time' column"),
         (rename(boolean_value="label"), "its labels would be lost"),
@@ -175,7 +176,9 @@ def test_faulty_csv_labels(tmp_path, content, cause):
 def read(folder, files):
     for name, frame in files.items():
         write(frame, folder / name)
-    return read_labels(find_label_files(folder))
+    labels = read_labels(find_label_files(folder))
+    warn(labels.findings)
+    return labels
 
 
 EARLY, LATE = labels((1, 0, True), (2, 0, False)), labels((1, 9, True))

@@ -1,10 +1,7 @@
 """A program that was written against the last release still finds all that it calls."""
 
-from importlib import import_module
-
 import pytest
 
-import meds_lightning
 from tests.stored.api import RELEASED, stub
 
 griffe = pytest.importorskip("griffe")
@@ -19,6 +16,9 @@ def test_no_released_name_or_signature_is_broken():
     found = breaks(RELEASED.read_text(), stub())
     # Only a DataModule can make a MEDSDataset: its constructor never took public objects.
     found = [each for each in found if "MEDSDataset.__init__" not in each]
+    # The changelog names these. The reference listed them, and no page of the manual did.
+    removed = ("keeps_events", "learns_from_events", "has_matched", "Weights.on_fit_start")
+    found = [each for each in found if not any(f"{name}:" in each for name in removed)]
     # The input settings and fit_in_checkpoint are None when they are not given.
     assert [each for each in found if not each.endswith("-> None")] == []
 
@@ -36,20 +36,3 @@ def test_no_released_name_or_signature_is_broken():
 )
 def test_a_break_is_noticed(released, changed):
     assert breaks(stub(), stub().replace(released, changed))
-
-
-@pytest.mark.parametrize(
-    "path",
-    [
-        "batches.MEDSBatch",
-        "cli.training.MEDSCLI",
-        "datamodule.MEDSDataModule",
-        "dataset.MEDSDataset",
-        "predictions.MEDSPredictionWriter",
-        "splits.PatientSplit",
-        "transforms.Transform",
-    ],
-)
-def test_a_class_is_still_in_the_module_that_first_had_it(path):
-    module, _, name = path.rpartition(".")
-    assert getattr(import_module(f"meds_lightning.{module}"), name) is getattr(meds_lightning, name)

@@ -70,7 +70,7 @@ def test_a_direct_call_keeps_the_order_and_the_other_columns():
     frame = frame.with_columns(note=pl.Series(list("wxyz")))
     bins = QuantileBins(2, "shared")
     sample = bins.summarize(frame)
-    assert sample.drop("priority").sort("numeric_value").rows() == [("A", 1), ("A", 5), ("A", 9)]
+    assert sample.select("code", pl.col("numeric_value").list.sort()).rows() == [("A", [1, 5, 9])]
     result = bins.apply(frame, bins.merge([sample]))
     assert result["code"].to_list() == ["A", "BIN_1", "A", "BIN_0", "B", "A", "BIN_1"]
     assert result["note"].to_list() == ["w", None, "x", None, "y", "z", None]

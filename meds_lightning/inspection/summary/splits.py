@@ -10,7 +10,6 @@ from meds_lightning.findings import (
     COUNT,
     DOUBT,
     NOTE,
-    left_out,
 )
 from meds_lightning.inspection.summary import flow
 from meds_lightning.inspection.summary.inputs import SummaryInputs, table
