@@ -21,6 +21,8 @@ from meds_lightning.trainer.stamps import CheckpointData, joint_stamp
 class DataModule(ServingDataModule[D], CheckpointData):  # type: ignore[misc]
     """Saves a model's stamp and the run's place with a checkpoint, and checks them on loading."""
 
+    __init__ = ServingDataModule.__init__  # jsonargparse reads an inherited one twice.
+
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps of the data, in built-in types."""
         stamp = self._stamp_to_save()
