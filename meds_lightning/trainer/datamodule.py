@@ -21,7 +21,9 @@ from meds_lightning.trainer.stamps import CheckpointData, joint_stamp
 class DataModule(ServingDataModule[D], CheckpointData):  # type: ignore[misc]
     """Saves a model's stamp and the run's place with a checkpoint, and checks them on loading."""
 
-    __init__ = ServingDataModule.__init__  # jsonargparse reads an inherited one twice.
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # Not inherited, since jsonargparse would then list its arguments twice, and fail.
+        super().__init__(*args, **kwargs)
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps of the data, in built-in types."""
