@@ -1,8 +1,10 @@
 """Cohorts, fresh processes and verdicts."""
 
 import io
+import math
 import multiprocessing
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -23,6 +25,8 @@ BIN = Path(sys.executable).parent
 class Usage:
     seconds: float
     peak_gib: float
+    cpu_seconds: float = math.nan
+    """Known for a whole process."""
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.peak_gib:.2f} GiB"
@@ -40,7 +44,8 @@ def run(*command: object) -> Usage:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{command} failed:\n{output.decode()[-3000:]}")
-    return Usage(time.perf_counter() - start, usage.ru_maxrss / 2**20)
+    seconds = time.perf_counter() - start
+    return Usage(seconds, usage.ru_maxrss / 2**20, usage.ru_utime + usage.ru_stime)
 
 
 def in_new_process(function: Callable[..., T], *args: Any) -> T:
@@ -62,6 +67,19 @@ def private_mib(pid: int | str = "self", field: str = "RssAnon", file: str = "st
     """Memory that is not the page cache's. Mapped shards are, so every rank shares them."""
     lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def cpu_name() -> str:
+    """With whether it has SHA instructions, on which the time of preparation depends."""
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {name.strip(): value.strip() for name, _, value in lines}
+    has_sha = {"sha_ni", "sha2"} & set(facts.get("flags", facts.get("Features", "")).split())
+    name = facts.get("model name", platform.machine())
+    return f"{name}, {'with' if has_sha else 'without'} SHA instructions"
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def verdict(met: bool, target: str) -> str:

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import Cohort, Usage, in_new_process, run, verdict
+from benchmarks.harness import Cohort, Usage, bytes_in, in_new_process, run, verdict
 
 PRETRAINING = [
     {"class_path": "FilterRareCodes", "init_args": {"min_subjects": 10}},
@@ -14,7 +14,11 @@ PRETRAINING = [
 
 
 def typical(runs: list[Usage]) -> Usage:
-    return Usage(median(run.seconds for run in runs), median(run.peak_gib for run in runs))
+    return Usage(
+        median(run.seconds for run in runs),
+        median(run.peak_gib for run in runs),
+        median(run.cpu_seconds for run in runs),
+    )
 
 
 def _join_shards(cohort: Cohort) -> None:
@@ -49,19 +53,15 @@ def compare(cohort: Cohort, factor: int) -> tuple[Usage, Usage, list[tuple[str, 
     return usage, theirs, rows
 
 
-def _bytes_in(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
 def folds(cohort: Cohort) -> list[tuple[str, str]]:
     def prepare(fold: int, cold: bool) -> Usage:
         split = {"class_path": "KFoldSplit", "init_args": {"n_folds": 5, "fold": fold}}
         return cohort.prepare_ours("meds", "folds", f"--data.split={json.dumps(split)}", cold=cold)
 
-    source = _bytes_in(cohort / "meds" / "data")
-    first, before = typical([prepare(0, cold=True) for _ in range(3)]), _bytes_in(cohort / "folds")
+    source = bytes_in(cohort / "meds" / "data")
+    first, before = typical([prepare(0, cold=True) for _ in range(3)]), bytes_in(cohort / "folds")
     further = typical([prepare(fold, cold=False) for fold in (1, 2, 3)])
-    share, added = further.seconds / first.seconds, (_bytes_in(cohort / "folds") - before) / 3
+    share, added = further.seconds / first.seconds, (bytes_in(cohort / "folds") - before) / 3
     warm = typical([prepare(0, cold=False) for _ in range(5)])
     shutil.rmtree(cohort / "folds")
     return [
