@@ -31,7 +31,7 @@ class TensorBatch:
     @classmethod
     def of(cls, arrays: Mapping[str, Any]) -> Self:
         """A batch that shares the memory of these NumPy arrays."""
-        return cls(**_converted(dict(arrays), np.ndarray, torch.from_numpy))
+        return cls(**_converted(arrays, np.ndarray, torch.from_numpy))
 
     def keys(self) -> list[str]:
         return [name for name, _ in self.items()]
@@ -93,10 +93,16 @@ class TensorBatch:
         return [value for value in values if isinstance(value, dict)]
 
 
-def _converted(value: Any, kind: type, function: Callable[[Any], Tensor]) -> Any:
-    if isinstance(value, dict):
-        return {name: _converted(each, kind, function) for name, each in value.items()}
-    return function(value) if isinstance(value, kind) else value
+def _converted(
+    values: Mapping[str, Any], kind: type, function: Callable[[Any], Tensor]
+) -> dict[str, Any]:
+    converted = dict(values)
+    for name, value in values.items():
+        if isinstance(value, kind):
+            converted[name] = function(value)
+        elif isinstance(value, dict):
+            converted[name] = _converted(value, kind, function)
+    return converted
 
 
 def _listed(cls: type[TensorBatch]) -> tuple[str, ...]:
