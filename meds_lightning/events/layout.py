@@ -4,7 +4,7 @@ Those functions run in forked workers, so they must not call polars.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -68,13 +68,6 @@ def _time_deltas(canvas: Canvas) -> dict[str, Any]:
 
 def _times(canvas: Canvas) -> dict[str, Any]:
     return {"time": canvas.mode.times(canvas.rows)}
-
-
-def _included_statics(canvas: Canvas) -> dict[str, Any]:
-    spans, padding = canvas.records.statics(canvas.record), canvas.rows.padding
-    statics = PaddedRows(canvas.rows.store, spans, None, replace(padding, left=False))
-    (code, _), (value, mask) = statics.codes(), statics.values()
-    return {"static_code": code, "static_numeric_value": value, "static_numeric_value_mask": mask}
 
 
 def _static_mask(canvas: Canvas) -> dict[str, Any]:
@@ -157,7 +150,6 @@ class BatchLayout:
             _values: self.include_numeric_value,
             _time_deltas: self.include_time_delta,
             _times: self.include_time,
-            _included_statics: self.static_inclusion_mode == "include",
             _static_mask: self.static_inclusion_mode == "prepend",
         }
         return [_codes, _sample_facts, _labels, *(f for f, is_on in optional.items() if is_on)]

@@ -7,8 +7,7 @@ import numpy as np
 from meds_lightning.arrays import Array, offsets, ranges, run_starts
 from meds_lightning.events.padding import PaddedCells, PaddedRows
 from meds_lightning.events.samples import Records
-from meds_lightning.loading.orders import Grouped, Order, Packed, Shuffled, pack_in_order
-from meds_lightning.loading.plan import Step
+from meds_lightning.loading.orders import Grouped, Order, Packed, Shuffled
 from meds_lightning.store import Spans, Store, columns
 
 BatchMode = Literal["SM", "SEM", "packed"]
@@ -58,10 +57,6 @@ class Mode:
     def order(self, lengths: Array, width: int, group_by_length: bool) -> Order:
         return Grouped(lengths) if group_by_length else Shuffled(len(lengths))
 
-    def row_bounds(self, step: Step, lengths: Array, width: int) -> Array | None:
-        """Which of a step's samples share a row. `lengths` is for all of the dataset's."""
-        return None
-
 
 class _PackedMode(Mode):
     """`packed`: as `SM`, with several samples in a row."""
@@ -77,10 +72,6 @@ class _PackedMode(Mode):
 
     def order(self, lengths: Array, width: int, group_by_length: bool) -> Order:
         return Packed(lengths, width)
-
-    def row_bounds(self, step: Step, lengths: Array, width: int) -> Array | None:
-        planned = step.row_bounds  # None when a user's own DataLoader chose the samples.
-        return pack_in_order(lengths[step.samples], width) if planned is None else planned
 
 
 class NestedMode(Mode):

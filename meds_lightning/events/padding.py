@@ -9,7 +9,7 @@ from meds_lightning.arrays import Array, offsets, ranges
 from meds_lightning.events.memory import zeros
 from meds_lightning.store import Spans, Store
 from meds_lightning.store.columns import CODE, EVENT_SIZE, VALUE
-from meds_lightning.store.reading import ZEROS, split_values
+from meds_lightning.store.reading import ZEROS, Pieces, split_values
 
 
 @dataclass(frozen=True)
@@ -21,30 +21,63 @@ class Padding:
         """The size of an axis that holds runs of these lengths. It is never 0."""
         return -(-int(lengths.max(initial=1)) // self.multiple) * self.multiple
 
+    def widths(self, lengths: Array, cuts: Array) -> Array:
+        """As `width`, for each stretch of `lengths` between two cuts."""
+        longest = np.maximum.reduceat(np.append(lengths, 0), cuts[:-1])
+        return -(-np.maximum(longest, 1) // self.multiple) * self.multiple
+
+
+class RowPlan:
+    """The padded rows of several steps. Each step is as wide as its own longest row.
+
+    Row `r` holds the spans `edges[r]` to `edges[r + 1]`, and step `k` the rows `cuts[k]` to
+    `cuts[k + 1]`. Nothing is read from the store yet.
+    """
+
+    def __init__(
+        self, store: Store, spans: Spans, edges: Array, cuts: Array, padding: Padding
+    ) -> None:
+        self.store, self.padding, self.spans, self.edges = store, padding, spans, edges
+        self.filled = np.add.reduceat(spans.length, edges[:-1])
+        widths = padding.widths(self.filled, cuts)
+
+        # Each row gets one more span, of padding, which may be empty.
+        n_rows = len(self.filled)
+        pads = (edges[:-1] if padding.left else edges[1:]) + np.arange(n_rows)
+        is_real = np.ones(len(spans.length) + n_rows, bool)
+        is_real[pads] = False
+        real = is_real.nonzero()[0]
+        pieces = np.zeros((3, len(is_real)), np.int64)
+        shard, start, stop = pieces
+        shard[real], start[real], stop[real] = spans.shard, spans.start, spans.start + spans.length
+        shard[pads], stop[pads] = ZEROS, widths.repeat(cuts[1:] - cuts[:-1]) - self.filled
+        kept = (stop > start).nonzero()[0]
+        self._pieces = pieces.take(kept, axis=1)
+
+        self._piece_cuts = kept.searchsorted(edges[cuts] + cuts).tolist()
+        self._cuts, self._widths = cuts.tolist(), widths.tolist()
+
+    def rows_of(self, step: int) -> "PaddedRows":
+        pieces = self._pieces[:, self._piece_cuts[step] : self._piece_cuts[step + 1]]
+        first, stop = self._cuts[step : step + 2]
+        return PaddedRows(self, first, stop, self._widths[step], Pieces(*pieces.tolist()))
+
 
 class PaddedRows:
     """[rows, width], read in a single pass: the padding is among the pieces that are joined.
 
-    Row `r` holds the spans `bounds[r]` to `bounds[r + 1]` or, without bounds, span `r`.
+    These are the rows `first` to `stop` of a plan.
     """
 
-    def __init__(self, store: Store, spans: Spans, bounds: Array | None, padding: Padding) -> None:
-        filled = spans.length if bounds is None else np.add.reduceat(spans.length, bounds[:-1])
-        width = padding.width(filled)
-        self.shape = len(filled), width
-        self.store, self.spans, self.padding, self._filled = store, spans, padding, filled
-        # Each row gets one more span, of padding, which may be empty.
-        row = np.arange(len(filled))
-        edges = np.arange(len(filled) + 1) if bounds is None else bounds
-        pads = (edges[:-1] if padding.left else edges[1:]) + row
-        is_real = np.ones(len(spans.length) + len(filled), bool)
-        is_real[pads] = False
-        shard, start, length = np.zeros((3, len(is_real)), np.int64)
-        shard[is_real], start[is_real], length[is_real] = spans.shard, spans.start, spans.length
-        shard[pads], length[pads] = ZEROS, width - filled
-        kept = np.flatnonzero(length)
-        self._edges = edges
-        self._pieces = Spans(shard[kept], start[kept], length[kept]).pieces()
+    def __init__(self, plan: RowPlan, first: int, stop: int, width: int, pieces: Pieces) -> None:
+        self.store, self.padding, self.shape = plan.store, plan.padding, (stop - first, width)
+        self._filled, self._edges = plan.filled[first:stop], plan.edges[first : stop + 1]
+        self._plan, self._pieces = plan, pieces
+
+    @cached_property
+    def spans(self) -> Spans:
+        spans, own = self._plan.spans, slice(self._edges[0], self._edges[-1])
+        return Spans(spans.shard[own], spans.start[own], spans.length[own])
 
     @cached_property
     def real(self) -> Array:
@@ -55,9 +88,10 @@ class PaddedRows:
 
     def corners(self) -> tuple[Array, Array]:
         """The row of each span, and the column at which it starts."""
-        row = np.arange(len(self._filled)).repeat(np.diff(self._edges))
+        edges = self._edges - self._edges[0]
+        row = np.arange(len(self._filled)).repeat(np.diff(edges))
         before = offsets(self.spans.length)
-        indent = self.padding.left * (self.shape[1] - self._filled) - before[self._edges[:-1]]
+        indent = self.padding.left * (self.shape[1] - self._filled) - before[edges[:-1]]
         return row, before[:-1] + indent[row]
 
     def read(self, column: str) -> Array:
@@ -65,8 +99,8 @@ class PaddedRows:
 
     def codes(self) -> tuple[Array, Array]:
         """The ids, and where they are real. Only padding has id 0."""
-        codes = self.read(CODE)
-        return codes, codes != 0
+        codes = self.store.read_as_stored(CODE, self._pieces).reshape(self.shape)
+        return codes.astype(np.int64), codes.astype(bool)
 
     def values(self) -> tuple[Array, Array]:
         return split_values(self.read(VALUE))

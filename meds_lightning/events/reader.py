@@ -1,21 +1,24 @@
 """Reading a dataset's samples from the store, a whole step at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from meds_lightning.arrays import Array
+from meds_lightning.arrays import Array, offsets
 from meds_lightning.events.draws import Draws, draw
 from meds_lightning.events.fields.base import Filler
 from meds_lightning.events.layout import BatchLayout, Canvas, Labelled
-from meds_lightning.events.padding import PaddedRows
+from meds_lightning.events.padding import RowPlan
 from meds_lightning.events.samples import Records, Samples
 from meds_lightning.events.sharing import SharedLabels
+from meds_lightning.events.statics import Statics
 from meds_lightning.events.windows import EventWindows
 from meds_lightning.labels.targets import Targets
+from meds_lightning.loading.orders import pack_in_order
 from meds_lightning.loading.plan import Step
 from meds_lightning.source import TIME
 from meds_lightning.store import Spans, Store
@@ -23,6 +26,17 @@ from meds_lightning.store.columns import EVENT_TIME
 
 if TYPE_CHECKING:
     from meds_lightning.events.batch import MEDSBatch
+
+
+class _Planned(NamedTuple):
+    """The windows of a block of steps. Step `k` has the windows `cuts[k]` to `cuts[k + 1]`."""
+
+    cuts: list[int]
+    record: Array
+    window_start: Array
+    lengths: Array
+    rows: RowPlan
+    statics: Statics | None
 
 
 @dataclass(frozen=True)
@@ -72,10 +86,13 @@ class SampleReader:
     def read(self, step: Step) -> "MEDSBatch":
         from meds_lightning.events.batch import MEDSBatch  # Late: `prepare` needs no torch.
 
-        canvas = self._place(step)
+        planned, number = step.planned(self._plan)
+        canvas = self._place(step, planned, number)
         arrays: dict[str, Any] = {}
         for fill in self.layout.fields:
             arrays |= fill(canvas)
+        if planned.statics is not None:
+            arrays |= planned.statics.of(number)
         if self.fillers:
             arrays["field_tensors"] = {
                 name + suffix: array
@@ -117,24 +134,46 @@ class SampleReader:
         time = pl.Series(self.store.take(EVENT_TIME, events.shard, last)).cast(TIME)
         return frame.with_columns(window_last_observed=pl.when(pl.Series(length > 0)).then(time))
 
-    def _place(self, step: Step) -> Canvas:
-        mode, record = self.layout.mode, self.samples.record[step.samples]
-        window_start, spans = self.spans(step.samples, step.epoch)
-        bounds = mode.row_bounds(step, self.planned_lengths, self.windows.max_seq_len)
-        lengths = spans.length
+    def _plan(self, steps: Sequence[Step]) -> _Planned:
+        """Cut and place the windows of several steps of one epoch, without reading the store."""
+        index = np.concatenate([step.samples for step in steps])
+        cuts = offsets([len(step.samples) for step in steps])
+        record = self.samples.record[index]
+        window_start, spans = self.spans(index, steps[0].epoch)
+        if self.layout.mode.is_packed:
+            edges, row_cuts = self._packed_rows(steps)
+        else:
+            edges, row_cuts = np.arange(len(index) + 1), cuts
+        lengths, padding, statics = spans.length, self.layout.padding, None
         if self.layout.static_inclusion_mode == "prepend":  # Each sample has two spans.
-            lengths = lengths[::2] + lengths[1::2]
-            bounds = 2 * (np.arange(len(record) + 1) if bounds is None else bounds)
-        rows = PaddedRows(self.store, spans, bounds, self.layout.padding)
+            lengths, edges = lengths[::2] + lengths[1::2], 2 * edges
+        elif self.layout.static_inclusion_mode == "include":
+            statics = Statics(self.store, self.records.statics(record), cuts, padding.multiple)
+        rows = RowPlan(self.store, spans, edges, row_cuts, padding)
+        return _Planned(cuts.tolist(), record, window_start, lengths, rows, statics)
+
+    def _packed_rows(self, steps: Sequence[Step]) -> tuple[Array, Array]:
+        """The bounds of the rows among these steps' samples, and of the steps among the rows."""
+        sizes = []
+        for step in steps:
+            bounds = step.row_bounds
+            if bounds is None:  # A user's own DataLoader chose the samples.
+                bounds = pack_in_order(self.planned_lengths[step.samples], self.windows.max_seq_len)
+            sizes.append(bounds[1:] - bounds[:-1])
+        return offsets(np.concatenate(sizes)), offsets([len(own) for own in sizes])
+
+    def _place(self, step: Step, planned: _Planned, number: int) -> Canvas:
+        mode, rows = self.layout.mode, planned.rows.rows_of(number)
+        own = slice(planned.cuts[number], planned.cuts[number + 1])
         return Canvas(
             mode=mode,
             records=self.records,
             samples=self.samples,
             labels=self._labelled(step.samples),
             step=step,
-            record=record,
-            window_start=window_start,
-            lengths=lengths,
+            record=planned.record[own],
+            window_start=planned.window_start[own],
+            lengths=planned.lengths[own],
             rows=rows,
             tokens=mode.tokens(rows),
         )

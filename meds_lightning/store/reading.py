@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from meds_lightning.arrays import Array, Ints, bisect_right
+from meds_lightning.arrays import Array, Ints, bisect_right, run_starts
 from meds_lightning.cache import ArrayFile, advise
 from meds_lightning.store.columns import CODE, EVENT_END, EVENT_TIME, VALUE
 
@@ -73,6 +73,10 @@ class Store:
     def __init__(self, shards: Sequence[Sequence[Part]]) -> None:
         self._shards = list(shards)
 
+    @property
+    def n_shards(self) -> int:
+        return len(self._shards)
+
     def extended(self, parts: Sequence[Part]) -> "Store":
         """With one more part for each shard."""
         return Store([[*shard, part] for shard, part in zip(self._shards, parts, strict=True)])
@@ -110,15 +114,21 @@ class Store:
 
     def read(self, column: str, pieces: Pieces) -> Array:
         """The pieces of a column, end to end, in memory of their own. Ids come as int64."""
+        values = self.read_as_stored(column, pieces)
+        return values.astype(np.int64) if column == CODE else values
+
+    def read_as_stored(self, column: str, pieces: Pieces) -> Array:
+        """As `read`, with ids in their own narrow type."""
         views = self._columns[column]
         where = zip(*pieces, strict=True)
-        blocks = [
-            bytearray().join([views[shard][a:b] for shard, a, b in islice(where, _BLOCK)])
-            for _ in range(0, len(pieces.shard), _BLOCK)
-        ]
-        joined = blocks[0] if len(blocks) == 1 else bytearray().join(blocks)
-        values = np.frombuffer(joined, views[0].format)
-        return values.astype(np.int64) if column == CODE else values
+        if len(pieces.shard) <= _BLOCK:
+            parts: list[Any] = [views[shard][a:b] for shard, a, b in where]
+        else:
+            parts = [
+                bytearray().join([views[shard][a:b] for shard, a, b in islice(where, _BLOCK)])
+                for _ in range(0, len(pieces.shard), _BLOCK)
+            ]
+        return np.frombuffer(bytearray().join(parts), views[0].format)
 
     def scan(self, column: str, shard: int, where: slice) -> Array:
         """As `read`, for one long stretch, which the system is told to read ahead."""
@@ -178,10 +188,13 @@ class Store:
     def _by_shard(self, column: str, shard: Array) -> Iterator[tuple[Array, Ints]]:
         if not len(shard):
             return
-        order = np.argsort(shard, kind="stable")
-        cuts = np.flatnonzero(np.diff(shard[order])) + 1
-        for members in np.split(order, cuts):
-            yield np.asarray(self._columns[column][shard[members[0]]]), members
+        # In a narrow type, NumPy sorts by radix.
+        order = shard.astype(np.min_scalar_type(self.n_shards)).argsort(kind="stable")
+        in_order = shard[order]
+        starts = np.flatnonzero(run_starts(in_order))
+        stops = [*starts[1:].tolist(), len(shard)]
+        for number, a, b in zip(in_order[starts].tolist(), starts.tolist(), stops, strict=True):
+            yield np.asarray(self._columns[column][number]), order[a:b]
 
     def _joined(self, parts: Sequence[Part]) -> dict[str, Array]:
         opened = (self._files[part].arrays if isinstance(part, Path) else part for part in parts)
