@@ -1,8 +1,20 @@
 """Errors that a user can put right, and warnings. Each message names the cause and the remedy."""
 
+import re
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """With the characters that would steer a terminal spelled out. Lines and tabs stay."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
 
 class Refusal(ValueError):
     """Base of our errors. The command line prints one as a message, without a traceback."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class SettingError(Refusal):
@@ -31,6 +43,9 @@ class MissingExtraError(Refusal, ImportError):
 
 class MEDSWarning(UserWarning):
     """Base of our warnings: something is legal, but probably a mistake."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class LeakageWarning(MEDSWarning):

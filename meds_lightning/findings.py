@@ -47,11 +47,12 @@ class Finding:
     def show(self, min_count: int = 1) -> str:
         """The text, less whatever rests on fewer than `min_count` subjects."""
         behind = self.count if self.n_subjects is None else self.n_subjects
+        text = self.text
         if behind and behind < min_count:
-            return self.hidden_text or self.text.replace(COUNT, "some", 1)
-        if self.count is None:
-            return self.text
-        return self.text.replace(COUNT, f"{self.count:,}", 1)
+            text = self.hidden_text or text.replace(COUNT, "some", 1)
+        elif self.count is not None:
+            text = text.replace(COUNT, f"{self.count:,}", 1)
+        return errors.printable(text)
 
 
 def warn(findings: Iterable[Finding]) -> None:

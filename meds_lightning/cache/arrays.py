@@ -68,7 +68,13 @@ class ArrayFile:
                 .reshape(it["shape"])
                 for name, it in header.items()
             }
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            if "Memory mapping file failed" in str(error):  # Arrow's error has no number.
+                raise CacheError(
+                    f"{path} cannot be mapped into memory ({error}). Some network and bucket "
+                    "mounts cannot map files: pass a cache_dir, and any output folder, on a local "
+                    "disk. If it is local, raise the limit of `ulimit -v`."
+                ) from error
             raise CacheError(
                 f"The cache file {path} cannot be opened ({error}). Run again to rebuild it."
             ) from error

@@ -1,5 +1,7 @@
 """`meds-lightning reshard SOURCE OUT`."""
 
+import signal
+import sys
 from argparse import ArgumentParser
 
 from meds_lightning.findings import (
@@ -19,7 +21,12 @@ def run(command: str, args: list[str]) -> None:
     parser.add_argument("out", help="A folder that is new or empty.")
     given = parser.parse_args(args)
     out = arguments.path("out", given.out)
-    done = reshard(arguments.path("source", given.source), out)
+    # A scheduler's SIGTERM then removes the unfinished output, as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        done = reshard(arguments.path("source", given.source), out)
+    finally:
+        signal.signal(signal.SIGTERM, before)
     print(
         f"Read {done.n_rows:,} rows of {done.n_subjects:,} subjects from {done.n_files:,} file(s)."
     )

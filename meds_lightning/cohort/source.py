@@ -1,10 +1,10 @@
 """A dataset with its split and its `code_map`, fingerprinted: the first stage of a preparation."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from meds_lightning.source import (
     Shard,
     code_map,
     find_dataset_files,
+    modifiers,
     read_split_file,
 )
 from meds_lightning.source.code_map import CodeMap
@@ -52,6 +53,8 @@ class Source:
     map_file: Fingerprint | None
     cache: Cache
     executor: Executor | str | None
+    modifiers: tuple[str, ...] = ()
+    """The columns that are folded into the code."""
 
     @classmethod
     def find(
@@ -78,7 +81,21 @@ class Source:
 
         identity = identify(split._in_one_spelling(), sha256)  # noqa: SLF001
         map_file = cache.fingerprint([map_path])[0] if map_path else None
-        return cls(root, paths, files, split, identity, map_file, cache, storage.executor)
+        source = cls(root, paths, files, split, identity, map_file, cache, storage.executor)
+        return source._modified_by(modifiers.declared_modifiers(paths.about_file))
+
+    def following(self, fit_settings: Mapping[str, Any]) -> "Source":
+        """Read as a borrowed fit's own source was: with modifiers only if that had any."""
+        theirs = fit_settings.get(modifiers.SETTING, ())
+        return self if theirs and self.modifiers else self._modified_by(theirs)
+
+    def _modified_by(self, names: Sequence[str]) -> "Source":
+        return replace(self, modifiers=tuple(filter(self.has_column, names)))
+
+    @property
+    def modifier_settings(self) -> dict[str, Any]:
+        """For a new fit to keep. Empty without modifiers."""
+        return {modifiers.SETTING: list(self.modifiers)} if self.modifiers else {}
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -97,14 +114,15 @@ class Source:
 
     @property
     def map_identity(self) -> dict[str, Any]:
-        """The `code_map`'s part of a cache key. Empty without a map."""
-        if self.map_file is None:
-            return {}
-        return {"code_map": {"version": code_map.VERSION, "sha256": self.map_file.sha256}}
+        """The part of a cache key that says how codes are rewritten. Empty if they are not."""
+        identity = self.modifier_settings
+        if self.map_file is not None:
+            identity["code_map"] = {"version": code_map.VERSION, "sha256": self.map_file.sha256}
+        return identity
 
     @property
     def shards(self) -> dict[str, Shard]:
-        return {name: Shard(self.files[name]) for name in self.paths.shards}
+        return {name: Shard(self.files[name], self.modifiers) for name in self.paths.shards}
 
     def entry(
         self,

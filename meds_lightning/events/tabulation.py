@@ -1,7 +1,7 @@
 """A dataset's samples as one table of aggregates, for boosted trees and regressions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, Self
@@ -16,7 +16,10 @@ from meds_lightning.events.reader import SampleReader
 from meds_lightning.features.aggregates import Aggregate, combine
 from meds_lightning.features.history import LONGEST, History, columns_by_id, read_history
 from meds_lightning.features.moments import NEVER
+from meds_lightning.features.running import RunningAggregates
 from meds_lightning.settings import arguments
+from meds_lightning.store import Spans
+from meds_lightning.store.columns import EVENT_TIME
 
 MAX_TABLE_BYTES = 8 << 30
 _AGGREGATES: tuple[Aggregate, ...] = ("count", "last", "mean", "min", "max")
@@ -58,12 +61,17 @@ class Tabulation:
         }
         blocks = {key: np.empty((len(at), n), _dtype(key[1])) for key, at in kept.items()}
         for chunk, history in self._histories(reader):
-            for name, oldest in self.lookbacks.items():
+            for name, oldest in self._windows.items():
                 rows = history.where(history.age <= oldest)
                 valued = rows.where(rows.has_value)
                 for how in self.aggregates:
                     own = rows if how == "count" else valued
                     blocks[name, how][:, chunk] = self._cells(how, own, kept[name, how], chunk)
+        running = RunningAggregates(len(self.codes))
+        for chosen, follows, added in self._additions(reader):
+            for how in self.aggregates:
+                cells = running.advance(how, added, follows)
+                blocks["all", how][:, chosen] = cells[:, kept["all", how]].T
         found = {
             (column, *key): values
             for key, block in blocks.items()
@@ -91,26 +99,55 @@ class Tabulation:
         """For each lookback and code, whether any sample has a value."""
         filled = {name: np.zeros(len(self.codes), bool) for name in self.lookbacks}
         for _, rows in self._histories(reader):
-            for name, oldest in self.lookbacks.items():
+            for name, oldest in self._windows.items():
                 filled[name][rows.column[rows.has_value & (rows.age <= oldest)]] = True
+        for _, _, rows in self._additions(reader):
+            filled["all"][rows.column[rows.has_value]] = True
         return filled
 
+    @cached_property
+    def _windows(self) -> dict[str, int]:
+        """The lookbacks that have a start. The whole history is summed up as it grows instead."""
+        if self.context.max_history:
+            return self.lookbacks
+        return {name: oldest for name, oldest in self.lookbacks.items() if name != "all"}
+
     def _histories(self, reader: SampleReader) -> Iterator[tuple[slice, History]]:
+        """Chunks of samples, with all that any of `_windows` holds."""
+        if not self._windows:
+            return
         store, records, samples = reader.store, reader.records, reader.samples
-        reach = min(
-            min(max(self.lookbacks.values()), LONGEST) + 1, self.context.max_history or LONGEST
-        )
-        cost = records.n_measurements[samples.record].cumsum(dtype=np.int64)
-        cost += np.arange(len(samples)) * len(self.codes)
+        longest = min(max(self._windows.values()), LONGEST) + 1
+        reach = min(longest, self.context.max_history or LONGEST)
+        past, time = samples.past(records)
+        n_older = store.count_up_to(EVENT_TIME, past, time - reach)
+        events = Spans(past.shard, past.start + n_older, past.length - n_older)
+        for chunk, own in self._chunks(reader, events):
+            statics = records.statics_as_event(samples.record[chunk])
+            yield chunk, read_history(store, own, time[chunk], self._column_of, statics)
+
+    def _additions(self, reader: SampleReader) -> Iterator[tuple[Ints, Array, History]]:
+        """Chunks of samples by subject and time, in the form that `RunningAggregates` takes."""
+        if len(self._windows) == len(self.lookbacks):
+            return
+        order = np.lexsort((reader.samples.end_event_index, reader.samples.record))
+        samples = reader.samples.take(order)
+        past, time = samples.past(reader.records)
+        follows = ~run_starts(samples.record)
+        n_seen = np.roll(past.length, 1) * follows
+        events = Spans(past.shard, past.start + n_seen, past.length - n_seen)
+        for chunk, own in self._chunks(reader, events):
+            statics = reader.records.statics_as_event(samples.record[chunk])
+            statics = replace(statics, length=statics.length * ~follows[chunk])
+            added = read_history(reader.store, own, time[chunk], self._column_of, statics)
+            yield order[chunk], follows[chunk], added
+
+    def _chunks(self, reader: SampleReader, events: Spans) -> Iterator[tuple[slice, Spans]]:
+        """Stretches of samples that cost about the same, with their `events`."""
+        cost = (reader.store.measurements_of(events).length + len(self.codes)).cumsum()
         starts = np.flatnonzero(run_starts(cost // _CHUNK)).tolist()
-        for chunk in map(slice, starts, [*starts[1:], len(samples)]):
-            own = samples.take(np.arange(chunk.start, chunk.stop))
-            past, time = own.past(records)
-            events, statics = (
-                store.events_after(past, time - reach),
-                records.statics_as_event(own.record),
-            )
-            yield chunk, read_history(store, events, time, self._column_of, statics)
+        for chunk in map(slice, starts, [*starts[1:], len(cost)]):
+            yield chunk, Spans(events.shard[chunk], events.start[chunk], events.length[chunk])
 
     def _cells(self, how: Aggregate, rows: History, kept: Ints, chunk: slice) -> Array:
         """[kept codes, samples], in the source's units, and NaN where there is nothing."""

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from meds_lightning.arrays import Array, Ints
+from meds_lightning.arrays import Array, Ints, digest
 from meds_lightning.cache import OWNER, Access, ArrayFile, array_content, write_atomically
 from meds_lightning.errors import CacheError
 
@@ -38,7 +38,8 @@ class Parts:
     access: Access = OWNER
 
     def write(self, futures: range, part: Part) -> None:
-        write_atomically(self._path(futures), array_content(part._asdict()), self.access)
+        content = array_content(part._asdict(), {"digest": digest(*part)})
+        write_atomically(self._path(futures), content, self.access)
 
     def done(self) -> list[range]:
         names = (path.stem.split("-") for path in self.folder.glob("*-*.safetensors"))
@@ -62,7 +63,12 @@ class Parts:
                 yield done, range(first, first := done.stop)
 
     def read(self, futures: range) -> Part:
-        return Part(**ArrayFile.map(self._path(futures)).arrays)
+        file = ArrayFile.map(self._path(futures))
+        if file.arrays.keys() == set(Part._fields):
+            part = Part(**file.arrays)
+            if file.facts in (None, {"digest": digest(*part)}):  # Earlier releases wrote none.
+                return part
+        raise CacheError(f"{self._path(futures)} is damaged. Run again to draw its futures anew.")
 
     def discard_damaged(self) -> None:
         """Delete the parts that cannot be read, so that they are drawn again."""

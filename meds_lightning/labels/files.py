@@ -11,7 +11,7 @@ from meds_lightning.findings import (
     Finding,
 )
 from meds_lightning.labels.kinds import MEDS_COLUMNS
-from meds_lightning.source.columns import Columns, id_column, require
+from meds_lightning.source.columns import ID_NAMES, Columns, id_column, require
 from meds_lightning.source.files import CSV, PARQUET, find_files, format_of, is_csv, read_table
 
 KEYS, VALUE_COLUMNS = ("subject_id", "prediction_time"), tuple(MEDS_COLUMNS.values())
@@ -51,7 +51,7 @@ def open_labels(files: Sequence[Path], argument: str) -> list[Columns]:
     """Those of a task's files that have rows."""
     opened = []
     for path in files:
-        table = read_table(path)
+        table = read_table(path, [ID_NAMES, "prediction_time"], [*VALUE_COLUMNS, "split"])
         names = table.column_names
         if not len(table) and not is_csv(path):
             continue

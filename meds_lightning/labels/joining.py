@@ -1,5 +1,6 @@
 """Tasks as one table, with a row for each sample and a column for each task."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -16,23 +17,31 @@ from meds_lightning.labels.files import KEYS, VALUE_COLUMNS, LabelRows, check_zo
 from meds_lightning.labels.mixed_tasks import check_one_task
 from meds_lightning.labels.specs import Labels, TaskSpec
 from meds_lightning.labels.values import filled_meds_columns
+from meds_lightning.settings.spelling import misspelled
 from meds_lightning.source.columns import Columns
 from meds_lightning.source.files import is_csv
 
-_MISNAMED = ("label", "labels", "value", "target", "outcome", "y", "numeric_value", *VALUE_COLUMNS)
+_LIKE_LABELS = (
+    "^y(true)?$|^(bool(ean)?|class)$|(values?|labels?|target|outcome)$|^(bool|int|float)val"
+)
 _UNNAMED = "task_labels_dir"
 
 
 def read_tasks(tasks: Mapping[str, TaskSpec], files: Mapping[str, Sequence[Path]]) -> LabelRows:
     """The distinct pairs of a subject and a prediction time in any of the tasks, ascending."""
     frames, zones, findings = {}, dict[Path, bool](), list[Finding]()
-    for name, task in tasks.items():
-        argument = f"tasks[{name!r}]"
-        opened = open_labels(files[name], argument)
+    by_files: dict[tuple[Path, ...], list[str]] = defaultdict(list)
+    for name in tasks:
+        by_files[tuple(files[name])].append(name)
+    for paths, names in by_files.items():  # Many tasks may be columns of one table.
+        opened = open_labels(paths, f"tasks[{names[0]!r}]")
         zones |= _zones(opened)
-        frames[name], found = read_task(task, opened, name, argument)
-        findings += found
-    return LabelRows(join_tasks(frames, KEYS), check_zones(zones), findings)
+        keys = [_keys(file) for file in opened]
+        for name in names:
+            frames[name], found = read_task(tasks[name], opened, name, f"tasks[{name!r}]", keys)
+            findings += found
+    joined = join_tasks({name: frames[name] for name in tasks}, KEYS)
+    return LabelRows(joined, check_zones(zones), findings)
 
 
 def read_labels(files: Sequence[Path]) -> LabelRows:
@@ -52,12 +61,16 @@ def read_labels(files: Sequence[Path]) -> LabelRows:
 
 
 def read_task(
-    task: TaskSpec, files: Sequence[Columns], name: str, argument: str
+    task: TaskSpec,
+    files: Sequence[Columns],
+    name: str,
+    argument: str,
+    keys: Sequence[pl.DataFrame] = (),
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    """The keys and, under `name`, the labels of all these files."""
+    """The keys and, under `name`, the labels of all these files. `keys` saves reading those."""
     frames = {}
-    for file, labels in zip(files, task.read(files), strict=True):
-        frames[file.path] = _keys(file).with_columns(labels.alias(name))
+    for file, labels, own in zip(files, task.read(files), keys or map(_keys, files), strict=True):
+        frames[file.path] = own.with_columns(labels.alias(name))
     findings = check_one_task(frames, argument)
     return pl.concat(frames.values()), findings
 
@@ -65,10 +78,11 @@ def read_task(
 def join_tasks(frames: Mapping[str, pl.DataFrame], keys: Sequence[str]) -> pl.DataFrame:
     """Each frame has the keys, and a column under its own name. A missing row becomes a null."""
     joined = pl.concat(frame.select(keys) for frame in frames.values()).unique().sort(keys)
+    columns = []
     for name, frame in frames.items():
         labels = _once(frame.drop_nulls(name), name, keys)
-        joined = joined.join(labels, on=keys, how="left", maintain_order="left")
-    return joined.rechunk()
+        columns.append(joined.join(labels, on=keys, how="left", maintain_order="left")[name])
+    return joined.hstack(columns).rechunk()
 
 
 def _once(labels: pl.DataFrame, name: str, keys: Sequence[str]) -> pl.DataFrame:
@@ -119,8 +133,9 @@ def _value_column_of(file: Columns) -> str | None:
         )
     if filled:
         return filled[0]
-    for name in file.table.column_names:
-        if name.strip().lower() in _MISNAMED and name not in VALUE_COLUMNS:
+    misspelt = [name for name in file.table.column_names if misspelled(name, VALUE_COLUMNS)]
+    for name in (*file.resembling(_LIKE_LABELS), *misspelt):
+        if name not in VALUE_COLUMNS:
             raise DataError(
                 f"{file.path} has a column {name!r} but no values in {', '.join(VALUE_COLUMNS)}, "
                 "so its labels would be lost. Rename it to one of those, or remove it."

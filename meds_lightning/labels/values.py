@@ -3,35 +3,28 @@
 from collections.abc import Callable, Sequence
 
 import polars as pl
-import pyarrow as pa
 
 from meds_lightning.errors import DataError
 from meds_lightning.labels.kinds import MEDS_COLUMNS, Kind
-from meds_lightning.source.columns import MISSING_IN_CSV, Columns, require
+from meds_lightning.source.columns import Columns
 from meds_lightning.source.files import is_csv
 
 _WHOLE, _PADDED = r"^[-+]?\d+$", r"^0\d"
-_LIKE_A_NUMBER, _LIKE_A_LIST = r"^[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?$", r"^(\[.*\]|\{.*\})$"
+_LIKE_A_NUMBER = r"^[-+\u2212(]?[$€£]?\s?[.,]?\d[\d.,'\s\uff0e]*([eE][-+]?\d+)?\s?[%$€£)]?$"
+_LIKE_A_LIST = r"^(\[.*\]|\{.*\})$"
 
 
 def column_of(file: Columns, name: str) -> Columns:
     """One column alone, under the name that was asked for, and null wherever it has no value."""
-    spelled = name.strip().lower() if is_csv(file.path) else name
-    require(file.path, file.table.column_names, spelled)
-    values = file.anything(spelled)
-    if is_csv(file.path):
-        values = values.cast(pl.String).set(
-            values.str.contains(MISSING_IN_CSV).fill_null(False), None
-        )
-    elif values.dtype == pl.String:  # Stata and SAS have no other missing text.
+    spelled = file.find(name)
+    values = file.present(spelled)
+    if values.dtype == pl.String:  # Stata and SAS have no other missing text.
         values = values.set(values.str.strip_chars().eq_missing(""), None)
     elif values.dtype.is_float():
         values = values.fill_nan(None)
     else:
-        return Columns(file.path, pa.table({name: file.table[spelled]}))
-    return Columns(
-        file.path, pa.table({name: values.to_arrow(compat_level=pl.CompatLevel.oldest())})
-    )
+        return file.alone(name, file.table[spelled])
+    return file.alone(name, values.to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
 def read_values(files: Sequence[Columns], name: str | None) -> list[pl.Series]:
@@ -106,20 +99,26 @@ def _kind_of_text(files: Sequence[Columns], name: str) -> Kind:
             f"Column {name!r} of {files[0].path} holds lists as text. Save the table as parquet, "
             "with real lists."
         )
-    is_number = cells.cast(pl.Float64, strict=False).is_not_null() & ~cells.str.contains(_PADDED)
+    is_like_a_number, plain = cells.str.contains(_LIKE_A_NUMBER), cells
+    has_marks = (is_like_a_number & ~cells.str.contains(_WHOLE)).any()  # Classes seldom have any.
+    seem_numbers = 2 * is_like_a_number.sum() + has_marks > len(cells)
+    if seem_numbers:
+        plain = pl.concat([file.number_text(name).drop_nulls() for file in files])
+    is_number = plain.cast(pl.Float64, strict=False).is_not_null() & ~cells.str.contains(_PADDED)
     if is_number.all():
-        return "integer" if cells.str.contains(_WHOLE).all() else "float"
-    for usual, is_usual, fits in (
-        ("numbers", cells.str.contains(_LIKE_A_NUMBER), is_number),
-        ("true and false", is_truth, is_truth),
+        are_whole = plain.str.replace(r"\.0+$", "").str.contains(_WHOLE).all()
+        return "integer" if are_whole and plain.str.contains(_WHOLE).any() else "float"
+    for usual, seem_so, fits in (
+        ("numbers", seem_numbers, is_number),
+        ("true and false", 2 * is_truth.sum() > len(cells), is_truth),
     ):
-        if 2 * is_usual.sum() > len(cells) or (is_truth | is_number).all():
+        if seem_so or (is_truth | is_number).all():
             odd = cells.filter(~fits)[0]
             path = next(file.path for file in files if (file.anything(name) == odd).any())
             raise DataError(
                 f"Column {name!r} of {path} seems to hold {usual}, but it has {odd!r}. Leave a "
-                "missing label empty, and write decimals with a point. If the labels are classes, "
-                "call the column categorical_value, or save it as parquet."
+                "missing label empty, and write plain numbers, with no % or unit. If the labels "
+                "are classes, call the column categorical_value, or save it as parquet."
             )
     return "categorical"
 

@@ -1,7 +1,9 @@
 """Each run's labels, from tables about subjects, sessions or single runs."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,14 @@ from meds_lightning.findings import (
     Finding,
 )
 from meds_lightning.labels.checks import check_classes
-from meds_lightning.labels.files import find_label_files
+from meds_lightning.labels.files import VALUE_COLUMNS, find_label_files
 from meds_lightning.labels.joining import join_tasks
 from meds_lightning.labels.kinds import kind_of
 from meds_lightning.labels.specs import Survival, TaskSpec
 from meds_lightning.labels.task import follow_up
+from meds_lightning.settings.spelling import misspelled
 from meds_lightning.source.columns import Columns, id_column, require
+from meds_lightning.source.files import bare_name
 from meds_lightning.source.participants import read_participants, respelled, subject_ids
 
 
@@ -54,8 +58,9 @@ class TaskTables:
         if not self.tasks:
             return RunLabels(pl.DataFrame(), {})
         keys, frames, n_without_run = ["subject_id", *names], {}, dict.fromkeys(self.tasks, 0)
+        read = cache(partial(read_participants, optional=["prediction_time", *VALUE_COLUMNS]))
         for name in self.tasks:
-            tables, matched = list(self._tables(name, runs, names)), []
+            tables, matched = list(self._tables(name, read, runs, names)), []
             for table in tables:
                 own = table.columns[:-1]
                 matched.append(runs[keys].join(table, own))
@@ -71,14 +76,18 @@ class TaskTables:
         return RunLabels(labels.drop(keys), n_without_run)
 
     def _tables(
-        self, name: str, runs: pl.DataFrame, names: Mapping[str, str]
+        self,
+        name: str,
+        read: Callable[[Path], Columns],
+        runs: pl.DataFrame,
+        names: Mapping[str, str],
     ) -> Iterator[pl.DataFrame]:
         """For each file, the keys that it has and then the label, in the rows that have one."""
-        task, files = self.tasks[name], [read_participants(path) for path in self.files[name]]
+        task, files = self.tasks[name], [read(path) for path in self.files[name]]
         for file in files:
             _check_columns(file, task)
         for file, labels in zip(files, task.read(files), strict=True):
-            table = pl.DataFrame([*_keys(file, runs, names), labels.alias(name)])
+            table = pl.DataFrame([*_keys(file, runs, names, task), labels.alias(name)])
             if kind_of(labels) == "survival":
                 start = file.times("prediction_time")
                 table = table.with_columns(follow_up(table[name], start, start.clear(len(start))))
@@ -96,14 +105,44 @@ def _check_columns(file: Columns, task: TaskSpec) -> None:
         )
 
 
-def _keys(file: Columns, runs: pl.DataFrame, names: Mapping[str, str]) -> Iterator[pl.Series]:
+def _keys(
+    file: Columns, runs: pl.DataFrame, names: Mapping[str, str], task: TaskSpec
+) -> Iterator[pl.Series]:
     """The columns that say which runs a row is about, spelled as the runs' names are."""
     yield subject_ids(file, runs["subject_id"])
     for name, key in names.items():
-        spellings = {name.lower(), f"{name.lower()}_id", *["session_id"] * (key == "ses")}
-        found = [column for column in file.table.column_names if column.lower() in spellings]
+        spellings = {bare_name(name), bare_name(f"{name}_id"), *["sessionid"] * (key == "ses")}
+        found = [column for column in file.table.column_names if bare_name(column) in spellings]
         if len(found) > 1:
             raise DataError(f"{file.path} has {found}, which both stand for {{{name}}}. Keep one.")
         if found:
-            listed = file.complete(file.text(found[0]))
+            listed = file.complete(file.words(found[0]))
             yield respelled(listed, runs[name], file.path, key).alias(name)
+        else:
+            _refuse_ignored(file, runs[name], key, others=[*names, *map(str, vars(task).values())])
+
+
+def _refuse_ignored(file: Columns, known: pl.Series, key: str, others: list[str]) -> None:
+    """Refuse a column that seems meant for a placeholder. Without it, a row is about every run."""
+    name = known.name
+    words = {bare_name(name), bare_name(key)} - {""}
+    if words & {"ses", "session"}:
+        words |= {"ses", "sess", "session"}
+    stem = "|".join(map(re.escape, words))
+    odd = file.resembling(f"^({stem})(id|label|name|no|nr|number|index)?$")
+    long_words = [word for word in words if len(word) > 5]
+    for column in file.table.column_names:
+        if misspelled(column, long_words) and not column.endswith("s"):  # A plural is a count.
+            odd.append(column)
+    odd = [column for column in odd if bare_name(column) not in map(bare_name, others)]
+    if odd == ["ses"]:  # In many studies that is socioeconomic status.
+        listed = respelled(
+            file.present("ses").cast(pl.String).drop_nulls(), known, file.path, "ses"
+        )
+        odd = odd if 2 * listed.is_in(known.implode()).sum() >= max(len(listed), 1) else []
+    if odd:
+        raise DataError(
+            f"{file.path} has a column {odd[0]!r}, which would be ignored, so a label would go to "
+            f"every {{{name}}} of its subject. Rename it to {name!r} or, if it means something "
+            "else, to a name that says so."
+        )

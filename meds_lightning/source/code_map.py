@@ -13,9 +13,10 @@ from meds_lightning.findings import (
     Finding,
 )
 from meds_lightning.settings.spelling import folded, misspelled
+from meds_lightning.source import cells
 from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.columns import Columns, require
-from meds_lightning.source.files import read_table
+from meds_lightning.source.files import is_csv, read_table
 from meds_lightning.source.rows import factorize, index_in_sorted
 
 VERSION = 1
@@ -23,6 +24,10 @@ VERSION = 1
 
 _NEUTRAL = {"factor": 1.0, "offset": 0.0}
 _MISNAMED = (*_NEUTRAL, "scale", "multiplier", "slope", "conversion_factor", "shift", "intercept")
+_MEANT_FOR = {
+    "factor": "factor|scal(e|ing)|mult|slope|conver|coef|ratio$|divi[sd]",
+    "offset": "offset|shift|intercept|^add|^plus|subtract",
+}
 _CONVERTS = (pl.col("factor") != 1) | (pl.col("offset") != 0)
 
 
@@ -33,16 +38,11 @@ class CodeMap:
 
     @classmethod
     def read(cls, path: Path) -> "CodeMap":
-        columns = Columns(path, read_table(path))
+        columns = Columns(path, read_table(path, ["code", "to"], list(_NEUTRAL)))
         names = columns.table.column_names
         require(path, names, "code", "to", *(name for name in _NEUTRAL if name in names))
-        for name in names:
-            if name not in _NEUTRAL and misspelled(name, _MISNAMED):
-                raise DataError(
-                    f"{path} has a column {name!r}, which would be ignored. Rename it to 'factor' "
-                    "or 'offset', as in value * factor + offset, or remove it."
-                )
-        to = columns.text("to")
+        _refuse_ignored(columns)
+        to = _targets(columns)
         table = pl.DataFrame(
             {
                 "code": columns.complete(columns.text("code")),
@@ -55,6 +55,8 @@ class CodeMap:
             "with a factor or an offset that is not finite. Correct it, or leave it empty": ~(
                 pl.col("factor").is_finite() & pl.col("offset").is_finite()
             ),
+            "with a factor of 0, which would give all its rows one value. Correct it, and check "
+            "for a decimal comma": pl.col("factor") == 0,
             "with a factor or an offset, but its empty 'to' would drop it. To convert a code and "
             "keep its name, repeat that in 'to'": pl.col("to").is_null() & _CONVERTS,
         }
@@ -129,8 +131,42 @@ class CodeMap:
         return rules.with_columns(to=to, converts=_CONVERTS)
 
 
+def _refuse_ignored(columns: Columns) -> None:
+    """Refuse a column that seems meant to convert values."""
+    names = columns.table.column_names
+    odd = [name for name in names if misspelled(name, _MISNAMED)]
+    for meant, pattern in _MEANT_FOR.items():
+        if meant not in names:
+            odd += [n for n in columns.resembling(pattern) if columns.has_digits(n, r"[-+.]?\d")]
+    odd = [name for name in odd if name not in _NEUTRAL]
+    if odd:
+        raise DataError(
+            f"{columns.path} has a column {odd[0]!r}, which would be ignored. Rename it to "
+            "'factor' or 'offset', as in value * factor + offset, or remove it."
+        )
+
+
+def _targets(columns: Columns) -> pl.Series:
+    """The column `to`. A word for a missing value there would merge codes, or drop them."""
+    to = columns.text("to")
+    is_doubtful = to.str.contains(cells.MISSING) | to.str.contains(cells.FORMULA_ERROR)
+    doubtful = to.filter(is_doubtful & (to != columns.text("code")))
+    if is_csv(columns.path) and len(doubtful):
+        raise DataError(
+            f"{columns.path} has {doubtful[0]!r} in 'to', which may mean that no code was found. "
+            "Leave the cell empty to drop the code, or remove the row to keep it. If it is a code, "
+            "save the table as parquet."
+        )
+    return to
+
+
 def _numbers(columns: Columns, name: str) -> pl.Series:
     if name not in columns.table.column_names:
         return pl.Series(np.full(len(columns.table), _NEUTRAL[name]))
+    if is_csv(columns.path) and columns.text(name).eq("#N/A").any():
+        raise DataError(
+            f"{columns.path} has '#N/A' in {name!r}, as after a look-up that failed. Fill it in, "
+            "or leave it empty for no conversion."
+        )
     # Pandas writes a missing number as NaN.
     return columns.floats(name, pl.Float64).fill_nan(None).fill_null(_NEUTRAL[name])

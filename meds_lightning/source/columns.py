@@ -1,5 +1,8 @@
 """One column of a user's file as its canonical type, or a refusal where that would be a guess."""
 
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, cast
@@ -11,15 +14,16 @@ from pyarrow import types
 
 from meds_lightning.arrays import Array
 from meds_lightning.errors import DataError
-from meds_lightning.source.files import is_csv
+from meds_lightning.source import cells
+from meds_lightning.source.files import ID_NAMES as ID_NAMES
+from meds_lightning.source.files import bare_name, is_csv
+from meds_lightning.source.text_tables import SEPARATOR
 
 TIME = pl.Datetime("us")
-ID_NAMES = ("subject_id", "patient_id")  # The second is MEDS 0.3.0's.
-MISSING_IN_CSV = r"(?i)^(n/?a|#n/a|<na>|nan|null|\\N)$"
-"""How R, BIDS, Excel, pandas and databases write a missing value into a CSV file."""
 
-_ISO_ZONE = r"[T ]\d\d.*(Z|[+-]\d\d(:?\d\d)?)$"
-_TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), True)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0"), False)
+_NOTE_OR_COUNT = re.compile(r"note|comment|remark|description|(^|[\W_])(n|num|counts?)([\W_]|$)")
 
 
 def id_column(names: list[str]) -> str:
@@ -28,10 +32,7 @@ def id_column(names: list[str]) -> str:
 
 def require(path: Path, names: list[str], *required: str) -> None:
     if missing := [name for name in required if name not in names]:
-        hint = (
-            " In a CSV file, the first line names the columns, with commas between them, or tabs "
-            "in a .tsv."
-        )
+        hint = " In a CSV file, one line names the columns, with , ; | or tabs between them."
         raise DataError(
             f"{path} has no {' or '.join(map(repr, missing))} column. It has {names}. "
             f"Rename or add the column, or move the file away.{hint * is_csv(path)}"
@@ -47,6 +48,46 @@ class Columns:
     path: Path
     table: pa.Table
 
+    def find(self, name: str) -> str:
+        """The table's spelling of a name that a user gave. An exact one comes first."""
+        names = self.table.column_names
+        exact = name.strip().lower() if self._is_csv else name
+        alike = [exact] if exact in names else [n for n in names if bare_name(n) == bare_name(name)]
+        found = alike[0] if len(alike) == 1 else exact
+        require(self.path, names, found)
+        return found
+
+    def alone(self, name: str, values: pa.Array | pa.ChunkedArray) -> "Columns":
+        """One column, which is read as this file's are."""
+        return Columns(self.path, pa.table({name: values}, metadata=self.table.schema.metadata))
+
+    def resembling(self, pattern: str) -> list[str]:
+        """The columns whose bare names match, less notes and counts."""
+        names = [name for name in self.table.column_names if re.search(pattern, bare_name(name))]
+        return [name for name in names if not _NOTE_OR_COUNT.search(name.lower())]
+
+    def has_digits(self, name: str, pattern: str) -> bool:
+        """Whether any cell, as text, starts with this pattern: that of a number, or of a date."""
+        values = self.anything(name)
+        if not (values.dtype.is_numeric() or values.dtype in (pl.String, pl.Date, pl.Datetime)):
+            return False
+        return bool(values.cast(pl.String).str.contains(f"^(?:{pattern})").any())
+
+    def present(self, name: str) -> pl.Series:
+        """As `anything`, with null for the words by which a CSV file says that one is missing."""
+        values = self.anything(name)
+        if not self._is_csv:
+            return values
+        values = values.cast(pl.String)
+        if len(errors := values.filter(values.str.contains(cells.FORMULA_ERROR))):
+            self._refuse(name, f"{errors[0]!r}, a spreadsheet's error", "a value, or leave it out")
+        return values.set(values.str.contains(cells.MISSING).fill_null(False), None)
+
+    def number_text(self, name: str) -> pl.Series:
+        """A CSV file's cells, with numbers in their plain form."""
+        has_semicolons = (self.table.schema.metadata or {}).get(SEPARATOR) == b";"
+        return self._rewritten(name, lambda text: cells.plain_numbers(text, has_semicolons))
+
     def subject_ids(self) -> pl.Series:
         name = id_column(self.table.column_names)
         if not self._is_csv and (text := self._decoded(name)).dtype == pl.String:
@@ -58,9 +99,10 @@ class Columns:
         return self.complete(ids).alias("subject_id")
 
     def integers(self, name: str) -> pl.Series:
-        values = self._decoded(name)
         if self._is_csv:
-            return self._parsed(values.str.replace(r"\.0+$", ""), pl.Int64, "whole numbers")
+            text = self.number_text(name).str.replace(r"\.0+$", "")
+            return self._parsed(text, pl.Int64, "whole numbers")
+        values = self._decoded(name)
         if values.dtype.is_float():  # What pandas makes of integers beside a missing value.
             exact_below = 2**24 if values.dtype == pl.Float32 else 2**53
             if ((values != values.floor()) | (values.abs() >= exact_below)).any():
@@ -72,7 +114,7 @@ class Columns:
         return self._parsed(values, pl.Int64, "64-bit integers")
 
     def floats(self, name: str, dtype: type[pl.DataType] = pl.Float32) -> pl.Series:
-        values = self._decoded(name)
+        values = self.number_text(name) if self._is_csv else self._decoded(name)
         if not (self._is_csv or values.dtype.is_numeric() or values.dtype in (pl.Null, pl.Boolean)):
             self._refuse(name, f"values of type {values.dtype}", "numbers")
         if values.dtype.is_decimal():
@@ -80,7 +122,7 @@ class Columns:
         return self._parsed(values, dtype, "numbers, with a point before any decimals")
 
     def booleans(self, name: str) -> pl.Series:
-        values = self._decoded(name)
+        values = self.present(name) if self._is_csv else self._decoded(name)
         if values.dtype == pl.Boolean:
             return values
         if values.dtype.is_nested():
@@ -95,6 +137,10 @@ class Columns:
         if not (values.dtype in (pl.String, pl.Null) or values.dtype.is_integer()):
             self._refuse(name, f"values of type {values.dtype}", "text")
         return values if values.dtype == pl.String else values.cast(pl.String)
+
+    def words(self, name: str) -> pl.Series:
+        """As `text`, for a column in which `NA` and the like stand for nothing."""
+        return self.present(name) if self._is_csv else self.text(name)
 
     def dictionary(self, name: str) -> tuple[pl.Series, Array]:
         """A text column with no nulls, as words and each row's index among them.
@@ -137,7 +183,8 @@ class Columns:
         if column.null_count == len(column):
             return None
         if self._is_csv:
-            return bool(self._decoded(name).str.contains(_ISO_ZONE).any())
+            text = self.present(name).drop_nulls()
+            return bool(text.str.contains(cells.ZONE).any()) if len(text) else None
         kind = column.type.value_type if types.is_dictionary(column.type) else column.type
         return getattr(kind, "tz", None) is not None
 
@@ -175,14 +222,25 @@ class Columns:
         return parsed
 
     def _parsed_times(self, name: str) -> pl.Series:
-        text = self._decoded(name).str.replace(r"(\.\d{6})\d+", "${1}")
         kind = pa.timestamp("us", "UTC" if self.is_zoned(name) else None)
-        try:
+
+        def parse(text: pl.Series) -> pl.Series:
             parsed = pc.cast(text.to_arrow(compat_level=pl.CompatLevel.oldest()), kind)
+            return _series(parsed).alias(name)
+
+        with suppress(pa.ArrowInvalid):
+            return parse(self.present(name).str.replace(r"(\.\d{6})\d+", "${1}"))
+        try:
+            return parse(self._rewritten(name, cells.iso_times))
         except pa.ArrowInvalid as error:
             wanted = "ISO times such as 2024-01-31T08:30:00, all with a zone or all without"
             self._refuse(name, f"a time that cannot be read ({error})", wanted)
-        return _series(parsed).alias(name)
+
+    def _rewritten(self, name: str, rewrite: Callable[[pl.Series], pl.Series]) -> pl.Series:
+        try:
+            return rewrite(self.present(name)).alias(name)
+        except cells.UnclearCellsError as error:
+            self._refuse(name, *error.args)
 
     def _refuse(self, name: str, found: str, wanted: str) -> NoReturn:
         raise DataError(f"Column {name!r} of {self.path} holds {found}. Write it as {wanted}.")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from meds_lightning.errors import DataError
 from meds_lightning.settings.split_names import is_standard, standardize
-from meds_lightning.source.columns import ID_NAMES
-from meds_lightning.source.files import CSV, PARQUET, find_files, open_parquet
+from meds_lightning.source.files import CSV, ID_NAMES, PARQUET, bare_name, find_files, open_parquet
+from meds_lightning.source.text_tables import read_header
 
 _DATA, _METADATA = "data", "metadata"
 _SPLIT_FILES = ("subject_splits", "patient_splits")
@@ -21,6 +21,8 @@ class DatasetFiles:
     """By a name that does not change when the dataset moves, in sorted order."""
     split_file: Path | None
     codes_file: Path | None
+    about_file: Path | None = None
+    """`dataset.json`."""
 
     def folder_splits(self) -> dict[str, str]:
         """The split that each shard's path names, for the shards whose path names one."""
@@ -38,7 +40,7 @@ class DatasetFiles:
 
 def find_dataset_files(data_dir: Path) -> DatasetFiles:
     """`data_dir` is a MEDS root, a folder of shards, or one parquet file."""
-    top = data_dir / _DATA if (data_dir / _DATA).is_dir() else data_dir
+    top = _top(data_dir)
     files = find_files(top, PARQUET, "data_dir")
     folder = top if top.is_dir() else top.parent
     shards = {
@@ -60,12 +62,34 @@ def find_dataset_files(data_dir: Path) -> DatasetFiles:
             f"{data_dir} is above the dataset {below[0].parent.parent}, whose split file would be "
             "ignored. Point data_dir at that dataset."
         )
-    return DatasetFiles(shards, split_file, _first(roots, ["codes.parquet"]))
+    codes_file, about_file = _first(roots, ["codes.parquet"]), _first(roots, ["dataset.json"])
+    return DatasetFiles(shards, split_file, codes_file, about_file)
 
 
 def find_split_file(*roots: Path) -> Path | None:
     """The split file, parquet or CSV, in a root's `metadata/` or in the root itself."""
     return _first(roots, SPLIT_FILE_NAMES)
+
+
+def find_rows_as_text(data_dir: Path) -> list[Path]:
+    """The CSV files among the shards that have the columns of one."""
+    wanted = [set(map(bare_name, ID_NAMES)), {"code"}]
+
+    def share_found(cells: list[str]) -> float:
+        return sum(not names.isdisjoint(map(bare_name, cells)) for names in wanted) / len(wanted)
+
+    top, found = _top(data_dir), []
+    for path in find_files(top, CSV, "data_dir") if top.is_dir() else []:
+        names = read_header(path, share_found)
+        is_labels = "predictiontime" in map(bare_name, names)
+        is_metadata = _METADATA in path.relative_to(top).parts
+        if share_found(names) == 1 and not (is_labels or is_metadata):
+            found.append(path)
+    return found
+
+
+def _top(data_dir: Path) -> Path:
+    return data_dir / _DATA if (data_dir / _DATA).is_dir() else data_dir
 
 
 def _is_shard(path: Path, relative: Path) -> bool:

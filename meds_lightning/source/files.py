@@ -1,22 +1,24 @@
 """Finding and opening the user's files. A path is never a pattern."""
 
-import gzip
 import os
 import re
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from meds_lightning.errors import DataError, MissingPathError
+from meds_lightning.settings.spelling import folded
+from meds_lightning.source.text_tables import read_text_table
 
 PARQUET = (".parquet", ".pq", ".parq", ".parquet.gzip", ".parquet.snappy")
 CSV = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-"""Tables as text. Only the suffix says how one is separated and compressed."""
+"""Tables as text. The suffix says whether one is compressed, and its header how it is separated."""
+ID_NAMES = ("subject_id", "patient_id")  # The second is MEDS 0.3.0's.
+BIDS_ID = "participant_id"
+ANY_ID = (*ID_NAMES, BIDS_ID)
 
 
 def format_of(path: Path) -> str:
@@ -79,33 +81,36 @@ def open_parquet(path: Path, dictionaries: list[str] | None = None) -> Iterator[
         ) from error
 
 
-def read_table(path: Path) -> pa.Table:
-    """A small parquet or CSV file. Every column of a CSV file is text, so nothing is guessed."""
-    if not is_csv(path):
+def read_table(
+    path: Path,
+    required: Sequence[str | tuple[str, ...]] = (ANY_ID,),
+    optional: Sequence[str] = (),
+) -> pa.Table:
+    """A small parquet or CSV file. Every column of a CSV file is text, so nothing is guessed.
+
+    Args:
+        path: The file.
+        required: The names by which a CSV file's header is found. Of a tuple, any one will do.
+            The caller refuses a table that lacks one.
+        optional: Other names. Columns take the spelling of these, and of the required ones.
+    """
+    choices = [(names,) if isinstance(names, str) else names for names in required]
+
+    def share_found(cells: list[str]) -> float:
+        found = set(map(bare_name, cells))
+        return sum(not found.isdisjoint(map(bare_name, names)) for names in choices) / len(choices)
+
+    if is_csv(path):
+        table = read_text_table(path, share_found)
+    else:
         with open_parquet(path) as file:
-            return file.read(use_threads=False)
-    separator, between = ("\t", "tabs") if "tsv" in format_of(path) else (",", "commas")
-    opener = gzip.open if format_of(path).endswith(".gz") else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as text:
-            # Only whole lines go: a leading tab is the empty name of an index column.
-            content = re.sub(r"\A\s*\n", "", text.read()).encode()
-        # The header is read as a row, since polars would rename a repeated column and read on.
-        frame = pl.read_csv(content, has_header=False, infer_schema=False, separator=separator)
-    except FileNotFoundError as error:
-        raise MissingPathError(f"{path} does not exist. Check the path.") from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise DataError(
-            f"{path} cannot be read ({error}). Check that it is whole, and is what its suffix says."
-        ) from error
-    except (UnicodeDecodeError, pl.exceptions.PolarsError) as error:
-        raise DataError(
-            f"{path} is not a readable CSV file ({str(error).splitlines()[0]}). "
-            f"Save it as UTF-8, with {between} between the columns and their names in the first "
-            "line."
-        ) from error
-    cells = frame.select(pl.all().str.strip_chars().replace("", None))
-    filled = cells.filter(pl.any_horizontal(pl.all().is_not_null()))
-    names = [(column.first() or "") for column in filled.head(1).iter_columns()]
-    table = filled.slice(1).to_arrow(compat_level=pl.CompatLevel.oldest())
-    return table.rename_columns([str(name).lower() for name in names])
+            table = file.read(use_threads=False)
+    given, known = table.column_names, [name for names in (*choices, optional) for name in names]
+    spellings = {bare_name(name): name for name in known if name not in given}
+    renamed = table.rename_columns([spellings.get(bare_name(name), name) for name in given])
+    return renamed.replace_schema_metadata(table.schema.metadata)
+
+
+def bare_name(name: str) -> str:
+    """A column's name without what makes no difference: case, spaces, hyphens and underscores."""
+    return re.sub(r"^#|[-.]", "", folded(name))

@@ -27,7 +27,7 @@ from meds_lightning.errors import DataError
 from meds_lightning.findings import (
     Tally,
 )
-from meds_lightning.source import life
+from meds_lightning.source import life, modifiers
 from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.row_files import RowFile, row_content
 from meds_lightning.source.rows import ROW_SCHEMA, time_series
@@ -97,7 +97,9 @@ def ingest(
             return _build(shards, origin, extra, workspace, pool)
 
     hashes = {name: shard.file.sha256 for name, shard in shards.items()}
-    settings = {"version": VERSION, "columns": extra}
+    settings: dict[str, Any] = {"version": VERSION, "columns": extra}
+    if names := next(iter(shards.values())).modifiers:
+        settings[modifiers.SETTING] = list(names)
     return Ingested(
         cache.entry("rows", settings=settings, sources=hashes, origin=origin, build=build)
     )
@@ -188,7 +190,8 @@ def _refuse_divided_subjects(
     if len(twice := found.filter(pl.col("subject_id").is_duplicated()).sort("subject_id", "shard")):
         raise DataError(
             f"Subject {twice['subject_id'][0]} is in two shards, {paths[twice['shard'][0]]} and "
-            f"{paths[twice['shard'][1]]}. If one is a copy, move it away. If the files spread each "
-            f"subject's rows, as one for each table or year does, run `meds-lightning reshard "
-            f"{origin} OUT` and use OUT."
+            f"{paths[twice['shard'][1]]}. If one is a copy, move it away. If they are of "
+            "two datasets that only share ids, give each dataset ids of its own first. If they "
+            "spread one person's rows, as a file for each table or year does, run "
+            f"`meds-lightning reshard {origin} OUT` and use OUT."
         )

@@ -17,7 +17,7 @@ def read_split_file(path: Path, known: pl.Series | None = None) -> pl.DataFrame:
     names = columns.table.column_names
     require(path, names, id_column(names), "split")
     ids = subject_ids(columns, known)
-    frame = pl.DataFrame({"subject_id": ids, "split": columns.text("split")})
+    frame = pl.DataFrame({"subject_id": ids, "split": columns.words("split")})
     frame = frame.filter(pl.col("split").str.strip_chars() != "")
     standard = standardize(frame["split"].unique())
     frame = frame.with_columns(pl.col("split").replace(standard)).unique().sort(pl.all())
@@ -33,7 +33,7 @@ def read_split_file(path: Path, known: pl.Series | None = None) -> pl.DataFrame:
 def read_descriptions(path: Path | None) -> pl.DataFrame:
     """`code` and `description`, for the codes that have one."""
     if path is not None:
-        columns = Columns(path, read_table(path))
+        columns = Columns(path, read_table(path, ["code"]))
         if {"code", "description"} <= set(columns.table.column_names):
             frame = pl.DataFrame([columns.text("code"), columns.text("description")])
             return frame.drop_nulls().unique("code", keep="first", maintain_order=True)

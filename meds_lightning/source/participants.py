@@ -2,37 +2,34 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from meds_lightning.errors import DataError
 from meds_lightning.source.columns import ID_NAMES, Columns, id_column
-from meds_lightning.source.files import is_csv, read_table
+from meds_lightning.source.files import ANY_ID, BIDS_ID, read_table
 
 PARTICIPANTS = "participants.tsv"
-_BIDS_ID, _BIDS_NULL = "participant_id", "n/a"
 
 
-def read_participants(path: Path) -> Columns:
-    """A table as `read_table` reads it, with BIDS's words for the id and for a missing value."""
-    table = read_table(path)
-    names, columns = table.column_names, table.columns
+def read_participants(
+    path: Path, optional: Sequence[str] = ("split", "prediction_time")
+) -> Columns:
+    """A table about subjects, as `read_table` reads it. It may have BIDS's name for the id."""
+    table = read_table(path, [ANY_ID], optional)
+    names = table.column_names
     if not set(names) & set(ID_NAMES):
-        names = [ID_NAMES[0] if name == _BIDS_ID else name for name in names]
-    if is_csv(path):
-        columns = [pc.if_else(pc.equal(each, _BIDS_NULL), None, each) for each in columns]
-    return Columns(path, pa.table(columns, names))
+        names = [ID_NAMES[0] if name == BIDS_ID else name for name in names]
+    return Columns(path, table.rename_columns(names).replace_schema_metadata(table.schema.metadata))
 
 
 def subject_ids(columns: Columns, known: pl.Series | None) -> pl.Series:
     """Integers or, if the `known` ids are text, text that is spelled as they are."""
     if known is None or known.dtype != pl.String:
         return columns.subject_ids()
-    listed = columns.complete(columns.text(id_column(columns.table.column_names)))
+    listed = columns.complete(columns.words(id_column(columns.table.column_names)))
     return respelled(listed, known, columns.path).alias("subject_id")
 
 

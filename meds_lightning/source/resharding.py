@@ -2,10 +2,9 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,18 +13,28 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from meds_lightning.cache import Access, Fingerprint, Workspace, open_executor
+from meds_lightning.cache import Fingerprint, Workspace, open_executor
 from meds_lightning.cache.workspace import run_all
 from meds_lightning.errors import DataError, SettingError
 from meds_lightning.findings import (
     Tally,
 )
-from meds_lightning.source.columns import ID_NAMES
-from meds_lightning.source.dataset_files import DatasetFiles, find_dataset_files
+from meds_lightning.settings.arguments import DAY
+from meds_lightning.settings.split_names import TRAIN
+from meds_lightning.source import life
+from meds_lightning.source.coded import CodedRows
+from meds_lightning.source.columns import id_column
+from meds_lightning.source.common_types import common_schema
+from meds_lightning.source.dataset_files import (
+    SPLIT_FILE_NAMES,
+    DatasetFiles,
+    find_dataset_files,
+    find_rows_as_text,
+)
 from meds_lightning.source.frames import fold
 from meds_lightning.source.metadata import read_split_file
 from meds_lightning.source.row_files import RowFile
-from meds_lightning.source.rows import ROW_SCHEMA
+from meds_lightning.source.rows import ROW_SCHEMA, time_series
 from meds_lightning.source.shards import Shard, times_are_zoned
 from meds_lightning.source.sorting import (
     Merge,
@@ -36,8 +45,9 @@ from meds_lightning.source.sorting import (
     sort_segment,
     tally_of,
 )
+from meds_lightning.source.staging import staged_folder
 
-_NOT_EXTRA = {*ROW_SCHEMA, *ID_NAMES, "__index_level_0__"}  # The last is the index of pandas.
+_NOT_EXTRA = {*ROW_SCHEMA, "__index_level_0__"}  # The last is the index of pandas.
 _GROUP_ROWS = 250_000
 
 
@@ -55,23 +65,19 @@ def reshard(source: Path, out: Path) -> Resharded:
 
     `out` appears whole or not at all.
     """
-    files, target = find_dataset_files(source), out.resolve()
-    if target.is_relative_to(source.resolve()):
+    if as_text := find_rows_as_text(source):
+        raise DataError(
+            f"{as_text[0]} holds rows as text, which would be left out. Save it as parquet, with "
+            "timestamps in 'time', and move the text file away."
+        )
+    files = find_dataset_files(source)
+    if out.resolve().is_relative_to(source.resolve()):
         raise SettingError(f"{out} is within {source}, and would be read as data. Name another.")
-    if target.exists() and (target.is_file() or any(target.iterdir())):
-        raise SettingError(f"{out} exists and is not an empty folder. Remove it, or name another.")
-    target.parent.mkdir(parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as temporary,
+        staged_folder(out, files.shards.values()) as (workspace, folder),
         open_executor(None) as executor,
     ):
-        workspace = Workspace(Path(temporary))
-        result = _write(source, files, workspace, workspace.root / "out", executor)
-        Access.of(files.shards.values(), target.parent).restrict_all(workspace.root / "out")
-        if target.exists():
-            target.rmdir()
-        (workspace.root / "out").rename(target)
-    return result
+        return _write(source, files, workspace, folder, executor)
 
 
 def _write(
@@ -81,20 +87,25 @@ def _write(
     if not (runs := [run for own in by_file.values() for run in own]):
         raise DataError(f"The files in {source} have no rows. Check what wrote them.")
     tally, counts = tally_of(by_file), count_rows(runs, source)
+    _check_joined(by_file, tally)
     _write_metadata(files, by_file, out)
-    merges, schema = plan_merges(runs, counts), _common_schema(by_file)
-    _refuse_lossy_types(by_file, schema)
+    if not files.split_file and files.folder_splits() and not _named_splits(files):
+        tally.note(len(files.folder_splits()), "file(s) named like a split, but not taken for one")
+    merges, (schema, zoned) = plan_merges(runs, counts), common_schema(by_file)
+    if times_are_zoned(tally):  # As the labels' times are.
+        zoned.append("time")
     (data := out / meds.data_subdirectory).mkdir()
     paths = (data / f"{number:05}.parquet" for number in range(len(merges)))
-    write = partial(_write_shard, schema=schema, zoned=bool(times_are_zoned(tally)))
+    write = partial(_write_shard, schema=schema, zoned=zoned)
     run_all([partial(write, *it) for it in zip(merges, paths, strict=True)], executor, "Writing")
     return Resharded(len(by_file), len(merges), len(counts), int(counts["n_rows"].sum()), tally)
 
 
 def _sort(paths: list[Path], workspace: Workspace, executor: Executor) -> RunsByFile:
     shards = list(map(Shard, executor.map(Fingerprint.of, paths)))
-    names = (name for shard in shards for name in shard.column_names() if name not in _NOT_EXTRA)
-    extra = list(dict.fromkeys(names))
+    extra: list[str] = []
+    for names in map(Shard.column_names, shards):
+        extra += [name for name in names if name not in (*_NOT_EXTRA, id_column(names), *extra)]
     workspace.scratch.mkdir()
     runs: RunsByFile = {}
     tasks = {}
@@ -107,47 +118,48 @@ def _sort(paths: list[Path], workspace: Workspace, executor: Executor) -> RunsBy
     return runs
 
 
-def _common_schema(by_file: RunsByFile) -> pl.Schema:
-    """For each column, a type that holds what every file has in it."""
-    common = pl.DataFrame()
-    for path, runs in by_file.items():
-        try:
-            own = RowFile(runs[0]).read(slice(0)).to_frame()
-            common = pl.concat([common, own], how="diagonal_relaxed")
-        except pl.exceptions.PolarsError as error:
-            raise DataError(
-                f"A column of {path} has a type that does not go with that in the files before it "
-                f"({str(error).splitlines()[0]}). Rename the column, or write it the same way."
-            ) from error
-    return common.schema
+def _check_joined(by_file: RunsByFile, tally: Tally) -> None:
+    """Count the subjects of several files, and refuse if their births show different people."""
+
+    def births(number: int, run: Path) -> pl.DataFrame:
+        rows = RowFile(run).read()
+        birth = time_series(life.time_of_first(rows, life.BIRTH)).to_physical()
+        found = pl.DataFrame({"subject_id": rows.timeline.subject_id.copy(), "birth": birth})
+        return found.with_columns(file=pl.lit(number))
+
+    found = (births(n, run) for n, runs in enumerate(by_file.values()) for run in runs)
+    subjects = (
+        fold(found, pl.concat)
+        .group_by("subject_id")
+        .agg(
+            is_joined=pl.col("file").n_unique() > 1,
+            is_compared=pl.col("file").filter(pl.col("birth").is_not_null()).n_unique() > 1,
+            differs=pl.col("birth").max() - pl.col("birth").min() > 366 * DAY,
+        )
+    )
+    compared = subjects.filter("is_compared")
+    n_differing = len(compared.filter("differs"))
+    if 2 * n_differing > len(compared):
+        raise DataError(
+            f"Of {len(compared):,} subject(s) with a birth in several files, {n_differing:,} were "
+            "born in different years. These seem to be different people who share ids, and their "
+            "records would be merged. Give each dataset ids of its own first."
+        )
+    tally.note(len(subjects.filter("is_joined")), "subject(s) joined from several files, by id")
+    tally.doubt(n_differing, "of the joined subjects have births over a year apart")
 
 
-def _refuse_lossy_types(by_file: RunsByFile, schema: pl.Schema) -> None:
-    """Numbers in one file make numbers of another's times, and floats round a 64-bit id."""
-    names = [name for name in schema if schema[name].is_numeric() and name not in ROW_SCHEMA]
-    if not names:
-        return
-    for path, runs in by_file.items():
-        for run in runs:
-            for column in RowFile(run).read().to_frame()[names]:
-                if _is_lossy(column, common := schema[column.name]):
-                    raise DataError(
-                        f"Column {column.name!r} of {path} holds {column.dtype}, which would not "
-                        f"survive as {common}, the type that other files force on it. Rename the "
-                        "column, or write it the same way in every file."
-                    )
-
-
-def _is_lossy(column: pl.Series, common: pl.DataType) -> bool:
-    if column.dtype.is_integer() and common.is_float():
-        return (column.cast(pl.Float64).abs() >= 2**53).any()
-    return column.dtype.is_temporal() and column.null_count() < len(column)
-
-
-def _write_shard(merge: Merge, path: Path, schema: pl.Schema, zoned: bool) -> None:
-    rows = merge.read().to_frame().cast(schema)
-    if zoned:  # As the labels' times are.
-        rows = rows.with_columns(pl.col("time").dt.replace_time_zone("UTC"))
+def _write_shard(merge: Merge, path: Path, schema: pl.Schema, zoned: list[str]) -> None:
+    pieces = []
+    for run, subjects in merge.slices:
+        piece = RowFile(run).read(subjects)
+        if piece.extra is not None:  # Before they meet, or polars would choose the types.
+            piece = replace(
+                piece, extra=piece.extra.cast({n: schema[n] for n in piece.extra.columns})
+            )
+        pieces.append(piece)
+    rows = CodedRows.merge(pieces).to_frame().cast(schema)
+    rows = rows.with_columns(rows[name].dt.replace_time_zone("UTC") for name in zoned)
     groups = map(_as_meds, rows.iter_slices(_GROUP_ROWS))
     with pq.ParquetWriter(path, _as_meds(rows.clear()).schema, compression="zstd") as writer:
         for group in groups:
@@ -169,12 +181,28 @@ def _write_metadata(files: DatasetFiles, by_file: RunsByFile, out: Path) -> None
         names = fold(found, lambda batch: pl.concat(batch).unique())["code"].sort().to_list()
         blank = dict.fromkeys(("description", "parent_codes"), pa.nulls(len(names)))
         pq.write_table(pa.table({"code": names, **blank}, meds.CodeMetadataSchema.schema()), codes)
-    beside = (path.with_name(about.name) for path in (files.codes_file, files.split_file) if path)
-    given = next(filter(Path.is_file, beside), None)
-    about.write_bytes(given.read_bytes() if given else _about())
+    about.write_bytes(files.about_file.read_bytes() if files.about_file else _about())
+    for path in _other_metadata(files):
+        if not (copy := about.with_name(path.name)).exists():
+            shutil.copyfile(path, copy)
     if (splits := _splits(files, by_file)) is not None:
         table = splits.to_arrow().cast(meds.SubjectSplitSchema.schema())
         pq.write_table(table, out / meds.subject_splits_filepath)
+
+
+def _other_metadata(files: DatasetFiles) -> list[Path]:
+    """The files in the source's `metadata/`, but for the split's."""
+    known = filter(None, (files.about_file, files.codes_file, files.split_file))
+    folders = {path.parent for path in known if path.parent.name == "metadata"}
+    paths = (path for folder in folders for path in folder.iterdir() if path.is_file())
+    return sorted(path for path in paths if path.name not in SPLIT_FILE_NAMES)
+
+
+def _named_splits(files: DatasetFiles) -> dict[str, str]:
+    """Beside files that name no split, a lone `test.parquet` or `training.parquet` is a table."""
+    named = files.folder_splits()
+    has_several = TRAIN in named.values() and len(set(named.values())) > 1
+    return named if has_several or len(named) == len(files.shards) else {}
 
 
 def _about() -> bytes:
@@ -187,7 +215,7 @@ def _splits(files: DatasetFiles, by_file: RunsByFile) -> pl.DataFrame | None:
     """The split file's or, without one, those that folders name. None is made up."""
     if files.split_file:
         return read_split_file(files.split_file)
-    named = {files.shards[name]: split for name, split in files.folder_splits().items()}
+    named = {files.shards[name]: split for name, split in _named_splits(files).items()}
 
     def members() -> Iterator[pl.DataFrame]:
         for path, runs in by_file.items():

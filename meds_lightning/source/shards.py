@@ -17,6 +17,7 @@ from meds_lightning.findings import (
 from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.columns import Columns, id_column, require
 from meds_lightning.source.files import open_parquet
+from meds_lightning.source.modifiers import modified_codes
 from meds_lightning.source.rows import times_of
 from meds_lightning.source.text_limit import TextLimit
 from meds_lightning.source.timeline import Timeline
@@ -45,6 +46,8 @@ class Shard:
     """One parquet file of MEDS rows. Whatever is read from it is from the fingerprinted bytes."""
 
     file: Fingerprint
+    modifiers: tuple[str, ...] = ()
+    """The columns that are folded into the code."""
 
     def column_names(self) -> list[str]:
         with open_parquet(self.file.path) as file:
@@ -88,7 +91,9 @@ class Segment:
             for run in range(1, self.n_runs + 1):
                 pieces, tally = [CodedRows.empty(np.zeros(0, np.int64))], Tally()
                 while n_read < self.n_rows * run // self.n_runs:
-                    pieces.append(checked_rows(next(chunks), self.extra, tally))
+                    pieces.append(
+                        checked_rows(next(chunks), self.extra, tally, self.shard.modifiers)
+                    )
                     n_read += len(pieces[-1])
                 self.shard.file.check()
                 rows = CodedRows.merge(pieces)
@@ -99,7 +104,8 @@ class Segment:
         path = self.shard.file.path
         try:
             with open_parquet(path) as file:
-                names = only or columns_to_read(path, file.schema_arrow.names, self.extra)
+                others = (*self.extra, *self.shard.modifiers)
+                names = only or columns_to_read(path, file.schema_arrow.names, others)
                 text = TextLimit.of(path, file, names, self.groups, self.n_runs)
             with open_parquet(path, dictionaries=text.columns) as file:
                 for group in self.groups:
@@ -110,7 +116,9 @@ class Segment:
             self.shard.file.check()
 
 
-def checked_rows(columns: Columns, extra: Sequence[str], tally: Tally) -> CodedRows:
+def checked_rows(
+    columns: Columns, extra: Sequence[str], tally: Tally, modifiers: Sequence[str] = ()
+) -> CodedRows:
     names, n_rows = columns.table.column_names, len(columns.table)
     timeline = Timeline.of(columns.subject_ids().to_numpy(), times_of(columns.times("time")))
     value, n_missing = np.full(n_rows, np.nan, np.float32), n_rows
@@ -127,7 +135,9 @@ def checked_rows(columns: Columns, extra: Sequence[str], tally: Tally) -> CodedR
         tally.count(1, _ZONED if is_zoned else _NAIVE)
     # Not from a list: the first time that polars is given one, it is not safe among threads.
     others = pl.DataFrame({name: _extra(columns, name) for name in extra})
-    return CodedRows(timeline, *columns.dictionary("code"), value, others if extra else None)
+    return CodedRows(
+        timeline, *modified_codes(columns, modifiers), value, others if extra else None
+    )
 
 
 def columns_to_read(path: Path, names: list[str], extra: Sequence[str]) -> list[str]:
@@ -138,6 +148,12 @@ def columns_to_read(path: Path, names: list[str], extra: Sequence[str]) -> list[
         )
     optional = [name for name in ("numeric_value", *extra) if name in names]
     wanted = list(dict.fromkeys([id_column(names), "time", "code", *optional]))
+    if "code" not in names:
+        raise DataError(
+            f"{path} has no 'code' column. It has {names}. If one of those is the code, rename it. "
+            "If there is a column for each variable, unpivot them into 'code' and "
+            "'numeric_value', as docs/inputs.md shows."
+        )
     require(path, names, *wanted)
     misnamed = [name for name in names if name.strip().lower() in _MISNAMED_VALUES]
     if misnamed and "numeric_value" not in names:

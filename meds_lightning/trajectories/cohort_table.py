@@ -10,7 +10,7 @@ from meds_lightning.errors import DataError
 from meds_lightning.findings import Tally
 from meds_lightning.labels.mixed_tasks import check_one_task
 from meds_lightning.settings.spelling import misspelled
-from meds_lightning.source.columns import Columns, id_column, require
+from meds_lightning.source.columns import ID_NAMES, Columns, id_column, require
 from meds_lightning.source.files import read_table
 from meds_lightning.trajectories.episodes import ADMISSION_COLUMN
 from meds_lightning.trajectories.record import as_ids
@@ -20,6 +20,9 @@ VERSION = 1
 
 _STARTS, _END = ("start_time", "prediction_time"), "end_time"
 _MISNAMED = (_END, "end", "end_date", "stop", "stop_time", "outtime", "dischtime", "discharge_time")
+_LIKE_AN_END = "^end|end(date|time|dt|ts|at|$)|stop|out(time|date)|disch|exit|until|finish"
+_A_DATE = r"\d+[-/. ]\w+[-/. ]\d|[A-Za-z]+ \d+,? \d"
+_ADMISSION_IDS = ("admission_id", ADMISSION_COLUMN)
 
 
 def read_listed(files: Sequence[Path], cohort: Cohort, tally: Tally) -> pl.DataFrame:
@@ -55,12 +58,14 @@ def read_listed(files: Sequence[Path], cohort: Cohort, tally: Tally) -> pl.DataF
 
 
 def _read_file(path: Path, zoned: bool | None) -> pl.DataFrame:
-    columns = Columns(path, read_table(path))
+    columns = Columns(path, read_table(path, [ID_NAMES, _STARTS], [_END, *_ADMISSION_IDS]))
     names = columns.table.column_names
     start = next((name for name in _STARTS if name in names), _STARTS[0])
     times = [start, _END] if _END in names else [start]
     require(path, names, id_column(names), *times)
-    if _END not in names and (odd := [name for name in names if misspelled(name, _MISNAMED)]):
+    odd = [name for name in names if misspelled(name, _MISNAMED)]
+    odd += [name for name in columns.resembling(_LIKE_AN_END) if columns.has_digits(name, _A_DATE)]
+    if odd and _END not in names:
         raise DataError(
             f"{path} has a column {odd[0]!r}, which would be ignored. Rename it to {_END!r}, or "
             "remove it to let episode_end decide."
@@ -72,7 +77,7 @@ def _read_file(path: Path, zoned: bool | None) -> pl.DataFrame:
                 f"The times in column {name!r} of {path} {sides[bool(zoned)]}, so they cannot be "
                 "compared. Write both with a zone, or both without."
             )
-    ids = next((name for name in ("admission_id", ADMISSION_COLUMN) if name in names), None)
+    ids = next((name for name in _ADMISSION_IDS if name in names), None)
     missing = pl.lit(None, pl.Int64)
     return pl.DataFrame(columns.subject_ids()).with_columns(
         start=columns.complete(columns.times(start)).to_physical(),
@@ -86,7 +91,7 @@ def _admission_ids(columns: Columns, name: str) -> pl.Series:
     try:
         return columns.integers(name)
     except DataError:
-        return as_ids(columns.anything(name))
+        return as_ids(columns.present(name))
 
 
 def _check(listed: pl.DataFrame, where: Path | str) -> None:

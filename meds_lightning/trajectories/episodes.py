@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Ints, run_starts
+from meds_lightning.errors import DataError
 from meds_lightning.features.moments import NEVER, Measurements, Times
 from meds_lightning.features.steps import StepGrid
 from meds_lightning.findings import Tally
@@ -23,6 +24,8 @@ OUTCOMES = (
     "days_of_follow_up",
     "days_to_split_end",
 )
+MAX_EPISODE_STEPS = 100_000
+"""Unless `max_steps` is given."""
 SHORTENED = "shortened"
 """The tally's key for a count that `migrations.explain_shorter_episodes` needs."""
 
@@ -120,6 +123,7 @@ class Boundaries:
 
         is_open = is_cut | runs_out
         grid = StepGrid(subject[kept], start[kept], stop[kept], is_open[kept], self.step)
+        self._check_lengths(grid)
         table = member.select(
             "subject_id",
             "split",
@@ -134,6 +138,16 @@ class Boundaries:
             days_to_split_end=days(end, cut),
         ).filter(pl.Series(kept))
         return table.with_columns(n_steps=grid.n_steps, first=grid.first), grid
+
+    def _check_lengths(self, grid: StepGrid) -> None:
+        if self.max_steps is None and grid.n_steps.max(initial=0) > MAX_EPISODE_STEPS:
+            longest = grid.n_steps.argmax()
+            end = np.datetime64(int(grid.stop[longest] // DAY), "D")
+            raise DataError(
+                f"An episode of subject {grid.subject[longest]} ends on {end}, after "
+                f"{grid.n_steps[longest]:,} steps, and the limit is {MAX_EPISODE_STEPS:,}. If that "
+                "date stands for no end, leave it out. Otherwise set max_steps, or a longer step."
+            )
 
     def _coded_stays(self, record: Record, tally: Tally) -> pl.DataFrame:
         """The rows of `episode_start`, in the columns of a cohort table."""

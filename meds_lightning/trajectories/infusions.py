@@ -107,7 +107,10 @@ class Infusion(ActionColumn):
             _encloses(order, rows.time, partner),
             "infusion(s) paired by a guess, as another runs within them with no id to tell by",
         )
-        value = rows.value * factor[kept]
+        is_negative = rows.value < 0  # It would cancel a real dose.
+        tally.doubt(is_negative & ~is_start, "negative amount(s), left out")
+        tally.doubt(is_negative & is_start, "negative rate(s), taken as 0")
+        value = np.where(is_negative, 0, rows.value) * factor[kept]
         end = np.where(has_end, rows.time[partner], NEVER)
         amount = np.where(has_end, value[partner], np.nan)
         if for_states:

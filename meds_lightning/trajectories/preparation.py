@@ -15,6 +15,7 @@ from meds_lightning.cache import Fingerprint, Storage, Workspace, frame_bytes
 from meds_lightning.cache.entries import hash_of
 from meds_lightning.cohort.cohort import Cohort
 from meds_lightning.cohort.identities import roster_of
+from meds_lightning.cohort.oddities import find_oddities
 from meds_lightning.cohort.source import Source
 from meds_lightning.errors import DataError, SettingError
 from meds_lightning.findings import (
@@ -48,7 +49,7 @@ from meds_lightning.trajectories.shards import UNKNOWN, build_shard, read_stored
 from meds_lightning.trajectories.shift import describe_shift
 from meds_lightning.transforms.statistics import merge_codes
 
-VERSION = 4
+VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class TrajectoryPreparation:
             saved = StoredFit.from_json(fitted_from.content, fitted_from.path)
             saved.check(design)
         source = Source.find(storage, self.split, self.code_map, may_invent_split=saved is None)
+        if saved:
+            source = source.following(saved.meaning)
         table_paths = find_label_files(self.cohort, "cohort") if self.cohort else []
         tables = source.cache.fingerprint(table_paths)
 
@@ -114,6 +117,7 @@ class _EpisodeBuild:
         self._check_dates(episodes)
         review_features(self.design, cohort.parts, tally, workspace, self.pool)
         self._account(episodes)
+        oddities = find_oddities(cohort.parts, self.pool)
 
         served = cohort.subjects.join(episodes, on="subject_id", how="semi", maintain_order="left")
         fit = self.saved or self._fit(shards, served)
@@ -133,7 +137,7 @@ class _EpisodeBuild:
             "has_suffixed_life_codes": cohort.ingested.has_suffixed_life_codes,
             "n_shortened": tally.total(SHORTENED),
             "n_unknown": {name: tally.about(name).total(UNKNOWN) for name in self.design.features},
-            "findings": to_json([*tally.findings(), *cohort.check_map()]),
+            "findings": to_json([*tally.findings(), *cohort.check_map(), *oddities]),
             "digests": cohort.digests(),
             "shift": shift,
             "has_other_units": ALL in in_other_units
@@ -170,7 +174,7 @@ class _EpisodeBuild:
 
         trainers = roster_of(served)
         return StoredFit(
-            self.design.meaning,
+            self.design.meaning | self.source.modifier_settings,
             fit_scaling(self.design, summaries("moments"), self.tally),
             fit_edges(self.design, summaries("samples"), self.tally),
             merge_codes(summaries("usual")).select(*USUAL).to_dicts(),

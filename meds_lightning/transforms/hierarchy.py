@@ -6,8 +6,11 @@ from pathlib import Path
 import polars as pl
 
 from meds_lightning.errors import DataError
-from meds_lightning.source.columns import MISSING_IN_CSV, Columns, require
+from meds_lightning.source import cells
+from meds_lightning.source.columns import Columns, require
 from meds_lightning.source.files import is_csv, read_table
+
+_LISTED = "parent_codes"
 
 
 def shortened(codes: pl.Series) -> pl.Series:
@@ -28,11 +31,18 @@ def spelled_parents(codes: pl.Series) -> dict[str, str]:
 
 
 def read_parents(path: Path) -> dict[str, str]:
-    """A code with an empty parent is at the top, and so is one that is its own."""
-    columns = Columns(path, read_table(path))
-    require(path, columns.table.column_names, "code", "parent")
-    code, parent = columns.complete(columns.text("code")), columns.text("parent")
-    is_doubtful = parent.str.contains(MISSING_IN_CSV) & ~parent.is_in(code.implode())
+    """A code with an empty parent is at the top, and so is one that is its own.
+
+    Without a column `parent`, it is the first of the standard's `parent_codes`, less the code.
+    """
+    columns = Columns(path, read_table(path, ["code", ("parent", _LISTED)]))
+    names = columns.table.column_names
+    is_listed = _LISTED in names and "parent" not in names
+    require(path, names, "code", _LISTED if is_listed else "parent")
+    code = columns.complete(columns.text("code"))
+    parent = _first_parents(columns, code) if is_listed else columns.text("parent")
+    is_doubtful = parent.str.contains(cells.MISSING) | parent.str.contains(cells.FORMULA_ERROR)
+    is_doubtful &= ~parent.is_in(code.implode())
     if is_csv(path) and len(doubtful := parent.filter(is_doubtful)):
         raise DataError(
             f"{path} has the parent {doubtful[0]!r}, which may mean that there is none. Leave the "
@@ -51,6 +61,20 @@ def read_parents(path: Path) -> dict[str, str]:
             f"{error.args[1][1]!r}."
         ) from error
     return parents
+
+
+def _first_parents(columns: Columns, code: pl.Series) -> pl.Series:
+    lists = columns.anything(_LISTED)
+    if lists.null_count() == len(lists):
+        return pl.Series("parent", [None] * len(lists), pl.String)
+    if lists.dtype != pl.List:
+        raise DataError(
+            f"Column {_LISTED!r} of {columns.path} holds {lists.dtype}. Write it as lists of text "
+            "in parquet, or give each code's one parent in a column 'parent'."
+        )
+    pairs = zip(code, lists.cast(pl.List(pl.String)).to_list(), strict=True)
+    first = [next((p for p in parents or () if p and p != own), None) for own, parents in pairs]
+    return pl.Series("parent", first, pl.String)
 
 
 def top_down(parents: dict[str, str]) -> list[str]:

@@ -33,7 +33,8 @@ class RollUpCodes(MatchingTransform):
     Args:
         codes: A regular expression. Only the rows that match can change their code.
         min_subjects: How many distinct training subjects a code needs to be kept.
-        parents: A parquet or CSV table of `code` and `parent`. Without it, the parent is the code
+        parents: A parquet or CSV table of `code` and `parent`, or the standard's `codes.parquet`,
+            where the first of several `parent_codes` counts. Without it, the parent is the code
             less its last character, as long as one remains after its last `//`.
     """
 

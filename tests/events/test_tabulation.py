@@ -124,3 +124,17 @@ def test_labels_for_evaluation_alone_still_get_their_values(tmp_path):
     cohort = Cohort(entries, {1: "train", 2: "held_out"}, labels((2, 1))).write(tmp_path)
     table = cohort.data(labelled=True).tabulate("held_out", [None], ["count", "last"])
     assert table[:, 3:].to_dicts() == [{"X/all/count": 1, "X/all/last": 5.0}]
+
+
+@pytest.mark.parametrize("chunk", [1, 40, 10_000])
+def test_the_whole_history_of_many_labels_in_any_order(tmp_path, monkeypatch, chunk):
+    monkeypatch.setattr(tabulation, "_CHUNK", chunk)
+    entries = [
+        (s, t, "AB"[t % 5 == 4], (s + 7 * t) % 11 or None) for s in (1, 2) for t in range(30)
+    ]
+    marks = labels(*((1 + n % 2, (13 * n) % 35 - 2, True) for n in range(80)))
+    data = Cohort(rows(*entries), labels=marks).write(tmp_path).data(labelled=True)
+    table = data.tabulate("train", lookbacks=[None, "99d"])
+    whole, window = (table.select(f"^.*/{name}/.*$") for name in ("all", "99d"))
+    assert whole.shape == (80, 10)
+    assert whole.rows() == window.rows()

@@ -133,7 +133,7 @@ def test_follow_up_is_censored_at_a_temporal_cut(tmp_path):
         ([" 3", "", "-4"], "integer", [3, None, -4]),
         (["1.0", "n/a", "2e1"], "float", [1, None, 20]),
         (["low", "NaN", "3+"], "categorical", ["low", None, "3+"]),
-        (['"1,5"', "2", '"3,25"'], "seems to hold numbers, but it has '1,5'", None),
+        (["5%", "2%", "3.5%"], "seems to hold numbers, but it has '5%'", None),
         (["1", "unknown", "3"], "seems to hold numbers, but it has 'unknown'", None),
         (["0389", "4280", "486"], "seems to hold numbers, but it has '0389'", None),
         (["True", "False", "?"], r"seems to hold true and false, but it has '\?'", None),

@@ -82,7 +82,7 @@ def test_a_lone_task_is_the_label_too_and_clean_tables_are_quiet():
         ("Participant_ID,session_id,y\r\nsub-01,ses-02,8\r\n\r\n", [None, None, 8, 8]),
         ("y,Run,subject_id\n7,2,1\n7,2,1", [None, 7, None, 7]),
         ("subject_id,session,run,y\n1,2,run-01,7", [None, None, 7, None]),
-        ("subject_id,ses,y\n01,2,7", [7, 7, 7, 7]),  # Socioeconomic status, in many studies.
+        ("subject_id,ses,y\n01,4,7", [7, 7, 7, 7]),  # Socioeconomic status, in many studies.
     ],
 )
 def test_a_row_labels_the_runs_that_its_columns_match(text, expected):

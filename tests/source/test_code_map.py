@@ -71,13 +71,13 @@ def test_a_value_that_overflows_is_masked_and_counted(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "code,to,factor\n007,NA,0.1\n",
-        "\ufeffCode , To,FACTOR,note\r\n\r\n007, NA ,1e-1,mg to g\r\n,,,\r\n",
-        '"","factor","offset","to","code"\n"1",.1,,"NA","007"',
+        "code,to,factor\n007,Na,0.1\n",
+        "\ufeffCode , To,FACTOR,note\r\n\r\n007, Na ,1e-1,mg to g\r\n,,,\r\n",
+        '"","factor","offset","to","code"\n"1",.1,,"Na","007"',
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, text):
-    assert CodeMap.read(table(tmp_path, text)).table.rows() == [("007", "NA", 0.1, 0)]
+    assert CodeMap.read(table(tmp_path, text)).table.rows() == [("007", "Na", 0.1, 0)]
 
 
 @pytest.mark.parametrize(
@@ -86,12 +86,12 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("code,to\nA,B\nA,B\n", "the code 'A' twice"),
         ("code,to\n,B\n", "rows with no code"),
         ("from,to\nA,B\n", "no 'code' column"),
-        ("code;to\nA;B\n", "with commas between them"),
+        ("code to\nA B\n", "has no 'code' or 'to' column"),
         ("code,to,factor,factor\nA,B,1,2\n", "two columns called 'factor'"),
         ("code,to,scale\nA,B,2\n", "'scale', which would be ignored"),
         ("code,to,ofset\nA,B,2\n", "'ofset', which would be ignored"),
         ("code,to,factor\nA,B,1/18\n", "'1/18'"),
-        ('code,to,factor\nA,B,"0,5"\n', "a point before any decimals"),
+        ('code,to,factor\nA,B,"1,500"\n', "before decimals or between thousands"),
         ("code,to,factor\nA,B,inf\n", "not finite"),
         ("code,to,factor\nA,,18\n", "would drop it"),
     ],

@@ -122,8 +122,8 @@ def test_a_table_that_is_not_what_its_suffix_says(tmp_path):
         path.write_bytes(content)
         with pytest.raises(DataError, match="is what its suffix says"):
             read_labels([path])
-    with pytest.raises(DataError, match=r"tabs in a .tsv"):
-        read_labels([as_text(EARLY, tmp_path / "commas.csv").rename(tmp_path / "commas.tsv")])
+    commas = as_text(EARLY, tmp_path / "commas.csv").rename(tmp_path / "commas.tsv")
+    assert read_labels([commas]).frame.equals(EARLY)
     with pytest.raises(DataError, match=r"both TSV and CSV.GZ"):
         find_label_files(tmp_path)
 

@@ -126,7 +126,7 @@ def test_a_file_that_is_not_whole_parquet(root, name, damage):
         (change(prediction_time=pl.lit("2020-01-01")), "holds text"),
         (rename(prediction_time="time"), "no 'prediction_time' column"),
         (rename(boolean_value="label"), "its labels would be lost"),
-        (rename(boolean_value="Boolean_Value"), "its labels would be lost"),
+        (rename(boolean_value="bool_value"), "its labels would be lost"),
         (zoned("prediction_time"), "have a zone, and the data's are naive"),
         (change(subject_id=99), "matches any subject"),
         (pl.DataFrame.clear, "no rows"),
@@ -150,19 +150,19 @@ HEADER = "subject_id,prediction_time,boolean_value\n"
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"", "not a readable CSV"),
+        (b"", "It has []"),
         (HEADER.encode(), "no rows"),
         (HEADER.encode("utf-16"), "UTF-8"),
-        (HEADER.replace(",", ";").encode(), "with commas between them"),
-        (b"11,2020-01-01,true\n", "the first line names the columns"),
+        (HEADER.replace(",", " ").encode(), "or tabs between them"),
+        (b"11,2020-01-01,true\n", "one line names the columns"),
         (f"{HEADER[:-1]},boolean_value\n11,2020-01-01,1,0\n".encode(), "two columns called"),
         (f"{HEADER}11,01/02/2020,1\n".encode(), "ISO times"),
         (f"{HEADER}11,43831,1\n".encode(), "ISO times"),
         (f"{HEADER}11,2020-01-01T00:00Z,1\n12,2020-01-01T00:00,1\n".encode(), "all with a zone"),
         (f"{HEADER}1.1E+01,2020-01-01,1\n".encode(), "holds '1.1E+01'"),
-        (f"{HEADER}11,2020-01-01,yes\n".encode(), "holds 'yes'"),
+        (f"{HEADER}11,2020-01-01,maybe\n".encode(), "holds 'maybe'"),
         (f"{HEADER}11,2020-01-01,1\n12,2020-01-01\n".encode(), "no boolean_value (null)"),
-        (f"{HEADER}11,2020-01-01,1,0\n".encode(), "not a readable CSV"),
+        (f"{HEADER}11,2020-01-01,1,0\n".encode(), "has 4 cells, and the header has 3"),
     ],
 )
 def test_faulty_csv_labels(tmp_path, content, cause):

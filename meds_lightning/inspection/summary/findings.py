@@ -10,12 +10,13 @@ from meds_lightning.inspection.summary.disclosure import n_subjects
 from meds_lightning.inspection.summary.inputs import SummaryInputs, table
 from meds_lightning.inspection.summary.labels import has_classes
 from meds_lightning.inspection.summary.lengths import Lengths
+from meds_lightning.inspection.summary.midnight import find_dated_codes
 from meds_lightning.labels.targets import IGNORE_INDEX, SurvivalTarget, Target
 from meds_lightning.loading.guard import describe_leak
 from meds_lightning.settings.split_names import ALL, TRAIN
 from meds_lightning.source import NO_TIME, times_of
 
-GRAVE = ("leak", "history_leak", "duplicates", "trainers", "fit_reused", "after_death")
+GRAVE = ("leak", "history_leak", "duplicates", "trainers", "fit_reused", "after_death", "midnight")
 """The kinds that can make a result look better than it is."""
 
 _IN_TABLES = ("left_out", "masked_labels", "fit_shift")
@@ -42,6 +43,7 @@ def findings(
         rows.append(("duplicates", split, text))
     rows += [("trainers", *found) for found in _trainers(inputs)]
     rows += [(kind, ALL, text) for kind, text in _fit_shift(frames["fit_shift"])]
+    rows += [("midnight", ALL, text) for text in find_dated_codes(inputs)]
     rows += _of_front_end(inputs)
     few = frames["epoch"].filter(pl.col("shown_share") < _FEW_TOKENS)
     if len(few):

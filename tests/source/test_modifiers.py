@@ -1,0 +1,69 @@
+"""The standard's `code_modifier_columns`."""
+
+import json
+
+import polars as pl
+import pytest
+
+from meds_lightning import MEDSEncoder
+from meds_lightning.errors import DataError
+from meds_lightning.trajectories import Action, Feature, TrajectoryDataModule
+from tests.cohorts import Cohort, rows
+
+ROWS = rows(
+    *[(1, 0, "IN"), (1, 1, "GLU", 90), (1, 2, "GLU", 5), (1, 3, "HR//bpm", 70)],
+    *[(1, 4, "GLU", 6), (1, 5, "OUT")],
+).with_columns(
+    unit=pl.Series([None, "mg/dL", "mmol/L", "bpm", None, ""]),
+    site=pl.Series([None, None, "arm", None, "arm", None]),
+)
+FOLDED = ["IN", "GLU//mg/dL", "GLU//mmol/L//arm", "HR//bpm", "GLU//UNK//arm", "OUT"]
+
+
+def declare(cohort, columns=("unit", "site", "absent")):
+    about = json.dumps({"code_modifier_columns": columns})
+    (cohort.root / "metadata" / "dataset.json").write_text(about)
+    return cohort
+
+
+def served(data):
+    [batch] = data.dataset("all").get_dataloader()
+    return data.vocabulary.decode(batch.code[0])
+
+
+def test_they_are_folded_into_the_code_wherever_the_fit_goes(tmp_path):
+    data = declare(Cohort(ROWS).write(tmp_path / "a")).data()
+    assert served(data) == FOLDED
+    data.save_fit(fit := tmp_path / "fit.zip")
+    assert served(Cohort(ROWS).write(tmp_path / "b").data(fitted_from=fit)) == FOLDED
+    encoder = MEDSEncoder(fit)
+    assert encoder.vocabulary.decode(encoder.encode(ROWS).code[0]) == FOLDED
+
+
+def test_a_fit_made_without_them_reads_without_them(tmp_path):
+    cohort = Cohort(ROWS).write(tmp_path / "a")
+    cohort.data().save_fit(fit := tmp_path / "fit.zip")
+    assert served(declare(cohort).data(fitted_from=fit)) == ROWS["code"].to_list()
+    assert served(cohort.data()) == FOLDED
+
+
+def test_so_does_a_fit_of_trajectories(tmp_path):
+    def data(**more):
+        columns = {"features": {"g": Feature("^GLU$")}, "actions": {"h": Action("^HR")}}
+        found = TrajectoryDataModule(
+            cohort.root, episode_start="^IN", episode_end="^OUT", step="1d", **columns, **more
+        )
+        found.setup()
+        return found
+
+    cohort = Cohort(ROWS).write(tmp_path / "a")
+    data().save_fit(fit := tmp_path / "fit.json")
+    declare(cohort)
+    data(fitted_from=fit)
+    with pytest.raises(ValueError, match="GLU"):
+        data()
+
+
+def test_a_declaration_that_is_no_list(tmp_path):
+    with pytest.raises(DataError, match="Write a list"):
+        declare(Cohort(ROWS).write(tmp_path), "unit").data().setup()
