@@ -139,8 +139,11 @@ class MEDSEncoder:
         _check_frame(_ROWS, frame)
         extra = extra_columns(self._transforms, self._columns)
         require(_ROWS, frame.columns, *extra)
-        columns = _columns(_ROWS, frame.select(columns_to_read(_ROWS, frame.columns, extra)))
-        rows = CodedRows.merge([checked_rows(columns, extra, tally)])
+        modifiers = self._fit.settings.get("code_modifiers", ())
+        require(_ROWS, frame.columns, *modifiers)
+        names = columns_to_read(_ROWS, frame.columns, [*extra, *modifiers])
+        columns = _columns(_ROWS, frame.select(names))
+        rows = CodedRows.merge([checked_rows(columns, extra, tally, modifiers)])
         if self._code_map is None:
             return rows
         warn(self._code_map.findings(rows.codes.drop_nulls(), is_whole_source=False))

@@ -13,6 +13,7 @@ import polars as pl
 from meds_lightning.cache import Workspace, frame_bytes
 from meds_lightning.cohort.cohort import Cohort
 from meds_lightning.cohort.identities import roster_of
+from meds_lightning.cohort.oddities import find_oddities
 from meds_lightning.cohort.source import MAX_SHARDS, Source
 from meds_lightning.errors import CacheError, DataError
 from meds_lightning.events.entry import FIT, SUBJECTS, CachedEvents
@@ -31,12 +32,16 @@ from meds_lightning.store import EncodedShard, shard_name
 from meds_lightning.transforms import Transform
 from meds_lightning.transforms.coded import unmatched_patterns
 
-VERSION = 3
+VERSION = 4
 
 
 def prepare_events(source: Source, recipe: FitRecipe, saved: SavedFit | None) -> CachedEvents:
     """The source's entry of events, built if need be."""
-    fit_settings = saved.of_events.settings if saved else recipe.settings()
+    if saved:
+        fit_settings = saved.of_events.settings
+        source = source.following(fit_settings)
+    else:
+        fit_settings = recipe.settings() | source.modifier_settings
     settings = {"version": VERSION, "split": source.split_identity, **fit_settings}
     if saved:
         recipe = recipe.following(saved.of_events)
@@ -109,6 +114,8 @@ class _EventBuild:
         n_absent = self.source.count_absent(subjects["subject_id"])
         tally.note(n_absent, "subjects of the split file have no rows")
         findings = sorted(tally.findings(), key=lambda finding: finding.text) + cohort.check_map()
+        fitted = None if saved else Fit.from_bytes((root / FIT).read_bytes(), root / FIT).table
+        findings += find_oddities(cohort.parts, self.executor, fitted)
         if saved is None:  # Otherwise a pattern may be meant for codes of the fit's own site.
             findings += unmatched_patterns(self.transforms, tally)
         self._check_transforms(fit_settings)

@@ -145,7 +145,7 @@ class Fit:
                 key: header[key] for key in ("transforms", "normalization", "unknown_codes")
             }
             summaries = tuple(frames.get(f"summary_{n}") for n in range(len(header["transforms"])))
-            settings |= {"columns": header["columns"]} if "columns" in header else {}
+            settings |= {n: header[n] for n in ("columns", "code_modifiers") if n in header}
             known = tuple(frames[f"column_{n}"] for n in range(len(header.get("columns", ()))))
             table, trainers = frames["vocabulary"], frames.get(_TRAINERS)
             return cls(settings, header["origin"], summaries, table, trainers, known)
