@@ -78,7 +78,13 @@ def frame_bytes(frame: pl.DataFrame, compressed: bool = True) -> bytes:
 
 def mappable_bytes(frame: pl.DataFrame) -> bytes:
     """In polars' own layout and in one batch, so that `map_frame` copies nothing, not even text."""
-    return _one_batch(frame.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()))
+    columns = {}
+    for column in frame.rechunk():
+        # In its own layout, polars exports a slice of empty lists of text as an invalid array.
+        is_empty = column.dtype == pl.List and not column.list.len().sum()
+        level = pl.CompatLevel.oldest() if is_empty else pl.CompatLevel.newest()
+        columns[column.name] = column.to_frame().to_arrow(compat_level=level)[0]
+    return _one_batch(pa.table(columns))
 
 
 def _one_batch(table: pa.Table) -> bytes:
