@@ -1,5 +1,6 @@
 """The file of predictions: where it may go, and how it appears whole or not at all."""
 
+import glob
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -65,6 +66,9 @@ def write_tables(
     """
     if (first := next(tables, None)) is None:
         return
+    if scratch is None:  # A run that was killed left its rows here.
+        for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}.tmp"):
+            left.unlink(missing_ok=True)
     schema = first.schema.with_metadata(dict([versioned]))
     with atomic_file(path, access, scratch) as file, pq.ParquetWriter(file, schema) as writer:
         writer.write_table(first)
