@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, get_args
 
 from meds_lightning.cache import Access, Entry, Storage
-from meds_lightning.errors import SettingError, ShiftWarning
+from meds_lightning.errors import SettingError, ShiftWarning, printable
 from meds_lightning.findings import (
     Finding,
     warn,
@@ -97,7 +97,7 @@ class Console:
     """Shows what a front end finds, as it finds it."""
 
     def report(self, text: str) -> None:
-        print(text, file=sys.stderr)
+        print(printable(text), file=sys.stderr)
 
     def warn(self, findings: Iterable[Finding]) -> None:
         warn(findings)
@@ -309,7 +309,7 @@ class FrontEnd(ABC, Generic[P, D]):
         prepared = self.prepared
         sizes = (f"{self._count_samples(s):,} {s}" for s in prepared.splits)
         samples = f"Samples: {', '.join(sizes) or 'none in any split'}"
-        return samples if _is_new(prepared) else f"{prepared.report()}\n{samples}"
+        return printable(samples if _is_new(prepared) else f"{prepared.report()}\n{samples}")
 
     def facts(self) -> dict[str, Any]:
         """What a stamp keeps for this front end alone, in built-in types."""
