@@ -8,6 +8,7 @@ from statistics import median
 import polars as pl
 import torch
 
+from benchmarks import growth
 from benchmarks.harness import Cohort, in_new_process, private_mib
 from benchmarks.loading import BATCH_SIZE, rates
 from meds_lightning import ByLength, Grid, Labels, MEDSDataModule, Survival, TokenAge, VisitIndex
@@ -78,6 +79,7 @@ def measure(workdir: Path) -> list[tuple[str, str]]:
             _against(plain, cohort.ours(draws=ByLength(), **size)),
         ),
     ]
+    rows += growth.measure(workdir)
     if not PHYSIONET.is_dir():
         return [*rows, ("`Grid` and `tabulate`", f"Not measured: there is no {PHYSIONET}")]
     return rows + _physionet(workdir)

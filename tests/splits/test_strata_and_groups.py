@@ -154,7 +154,7 @@ def test_folds_keep_the_other_splits_unless_that_divides_a_group(tmp_path):
         ("subject_id,site\n", "none of the data's subjects"),
         ("subject_id,site,age\n0,a,1", "exactly one more column"),
         ("subject_id\n0", "exactly one more column"),
-        ("subject_id;site\n0;a", "no 'subject_id' column"),
+        ("subject;site\n0;a", "no 'subject_id' column"),
     ],
 )
 def test_a_table_that_leaves_doubt_is_refused(tmp_path, argument, text, message):
