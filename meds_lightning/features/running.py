@@ -1,5 +1,6 @@
 """Aggregates of all that a subject has had so far, from those of what each sample adds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +9,7 @@ from meds_lightning.arrays import Array
 from meds_lightning.features.aggregates import Aggregate, combine
 from meds_lightning.features.history import History
 
-_OPERATIONS = {
+_OPERATIONS: dict[str, Callable[[Array, Array], Array]] = {
     "count": np.add,
     "n_values": np.add,
     "sum": np.add,

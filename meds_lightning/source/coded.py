@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array, Ints, offsets, ranges
+from meds_lightning.source.frames import stacked
 from meds_lightning.source.rows import ROW_SCHEMA, factorize, time_series, times_of
 from meds_lightning.source.timeline import Timeline
 
@@ -58,7 +59,7 @@ class CodedRows:
             at, first = at + len(piece), first + len(piece.codes)
         value = np.concatenate([piece.value for piece in pieces])
         extras = [piece.extra for piece in pieces if piece.extra is not None]
-        extra = pl.concat(extras, how="diagonal_relaxed") if extras else None
+        extra = stacked(extras) if extras else None
 
         events = (_events(piece.timeline) for piece in pieces)
         subject, time, size = map(np.concatenate, zip(*events, strict=True))

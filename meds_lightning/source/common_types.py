@@ -3,70 +3,63 @@
 from pathlib import Path
 
 import polars as pl
-import pyarrow as pa
 
 from meds_lightning.errors import DataError
 from meds_lightning.source.files import open_parquet
+from meds_lightning.source.frames import stacked
 from meds_lightning.source.row_files import RowFile
 from meds_lightning.source.rows import ROW_SCHEMA
 from meds_lightning.source.sorting import RunsByFile
 
-_UNITS = ("ms", "us", "ns")
 _REMEDY = "Rename the column, or write it the same way in every file."
 
 
-def common_schema(by_file: RunsByFile) -> tuple[pl.Schema, list[str]]:
-    """The types, and which columns beyond the standard ones had a zone."""
-    schemas = {p: RowFile(runs[0]).read(slice(0)).to_frame() for p, runs in by_file.items()}
-    common = pl.DataFrame()
-    for path, own in schemas.items():
+def common_schema(by_file: RunsByFile) -> pl.Schema:
+    """A column beyond the standard ones that has a zone in any file is in UTC."""
+    common, zoned = pl.DataFrame(), set[str]()
+    for path, runs in by_file.items():
+        zoned |= _zoned_columns(path)
         try:
-            common = pl.concat([common, own], how="diagonal_relaxed")
+            common = stacked([common, RowFile(runs[0]).read(slice(0)).to_frame()])
         except pl.exceptions.PolarsError as error:
             raise DataError(
                 f"A column of {path} has a type that does not go with that in the files before it "
                 f"({str(error).splitlines()[0]}). {_REMEDY}"
             ) from error
     schema = common.schema
-    for name, kind in list(schema.items()):
-        if isinstance(kind, pl.Datetime | pl.Duration):  # Polars chooses the coarsest unit.
-            kinds = [own.schema[name] for own in schemas.values()]
-            units = [k.time_unit for k in kinds if isinstance(k, pl.Datetime | pl.Duration)]
-            schema[name] = type(kind)(max(units, key=_UNITS.index))
-    return schema, _check_values(by_file, schema)
+    for name in zoned - set(ROW_SCHEMA):
+        if isinstance(kind := schema.get(name), pl.Datetime):
+            schema[name] = pl.Datetime(kind.time_unit, "UTC")
+    return schema
 
 
-def _check_values(by_file: RunsByFile, schema: pl.Schema) -> list[str]:
-    """Refuse a column that `schema` would change, and list those with zoned times."""
+def refuse_lossy_types(by_file: RunsByFile, schema: pl.Schema) -> None:
+    """Refuse a column whose values `schema` would change."""
     names = [name for name in schema if name not in ROW_SCHEMA]
     if not names:
-        return []
-    example: dict[tuple[str, bool], Path] = {}
+        return
     for path, runs in by_file.items():
-        with open_parquet(path) as file:
-            zoned = {field.name for field in file.schema_arrow if _has_zone(field.type)}
+        zoned = _zoned_columns(path)
         for run in runs:
             for column in RowFile(run).read().to_frame()[names]:
+                name, common = column.name, schema[column.name]
                 if column.null_count() == len(column):
                     continue
-                if _is_lossy(column, schema[column.name]):
+                if _is_lossy(column, common):
                     raise DataError(
-                        f"Column {column.name!r} of {path} holds {column.dtype}, which would not "
-                        f"survive as {schema[column.name]}, the type that other files force on "
-                        f"it. {_REMEDY}"
+                        f"Column {name!r} of {path} holds {column.dtype}, which would not survive "
+                        f"as {common}, the type that other files force on it. {_REMEDY}"
                     )
-                example.setdefault((column.name, column.name in zoned), path)
-    for name in names:
-        if (name, True) in example and (name, False) in example:
-            raise DataError(
-                f"The times in column {name!r} have a zone in {example[name, True]} and none in "
-                f"{example[name, False]}. {_REMEDY}"
-            )
-    return [name for name in names if (name, True) in example]
+                if getattr(common, "time_zone", None) and name not in zoned:
+                    raise DataError(
+                        f"The times in column {name!r} have a zone in another file, and none in "
+                        f"{path}. {_REMEDY}"
+                    )
 
 
-def _has_zone(kind: pa.DataType) -> bool:
-    return pa.types.is_timestamp(kind) and kind.tz is not None
+def _zoned_columns(path: Path) -> set[str]:
+    with open_parquet(path) as file:
+        return {field.name for field in file.schema_arrow if getattr(field.type, "tz", None)}
 
 
 def _is_lossy(column: pl.Series, common: pl.DataType) -> bool:

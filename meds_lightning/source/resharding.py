@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,18 +13,18 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from meds_lightning.cache import Fingerprint, Workspace, open_executor
+from meds_lightning.cache import Fingerprint, Workspace
 from meds_lightning.cache.workspace import run_all
-from meds_lightning.errors import DataError, SettingError
+from meds_lightning.errors import DataError
 from meds_lightning.findings import (
     Tally,
 )
 from meds_lightning.settings.arguments import DAY
 from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.source import life
-from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.columns import id_column
-from meds_lightning.source.common_types import common_schema
+from meds_lightning.source.common_types import common_schema as common_schema
+from meds_lightning.source.common_types import refuse_lossy_types as refuse_lossy_types
 from meds_lightning.source.dataset_files import (
     SPLIT_FILE_NAMES,
     DatasetFiles,
@@ -45,7 +45,7 @@ from meds_lightning.source.sorting import (
     sort_segment,
     tally_of,
 )
-from meds_lightning.source.staging import staged_folder
+from meds_lightning.source.staging import staged as staged
 
 _NOT_EXTRA = {*ROW_SCHEMA, "__index_level_0__"}  # The last is the index of pandas.
 _GROUP_ROWS = 250_000
@@ -71,19 +71,14 @@ def reshard(source: Path, out: Path) -> Resharded:
             "timestamps in 'time', and move the text file away."
         )
     files = find_dataset_files(source)
-    if out.resolve().is_relative_to(source.resolve()):
-        raise SettingError(f"{out} is within {source}, and would be read as data. Name another.")
-    with (
-        staged_folder(out, files.shards.values()) as (workspace, folder),
-        open_executor(None) as executor,
-    ):
+    with staged(out, [source], files.shards.values()) as (folder, workspace, executor):
         return _write(source, files, workspace, folder, executor)
 
 
 def _write(
     source: Path, files: DatasetFiles, workspace: Workspace, out: Path, executor: Executor
 ) -> Resharded:
-    by_file = _sort(list(files.shards.values()), workspace, executor)
+    by_file = sort_files(list(files.shards.values()), workspace, executor)
     if not (runs := [run for own in by_file.values() for run in own]):
         raise DataError(f"The files in {source} have no rows. Check what wrote them.")
     tally, counts = tally_of(by_file), count_rows(runs, source)
@@ -91,17 +86,16 @@ def _write(
     _write_metadata(files, by_file, out)
     if not files.split_file and files.folder_splits() and not _named_splits(files):
         tally.note(len(files.folder_splits()), "file(s) named like a split, but not taken for one")
-    merges, (schema, zoned) = plan_merges(runs, counts), common_schema(by_file)
-    if times_are_zoned(tally):  # As the labels' times are.
-        zoned.append("time")
+    merges, schema = plan_merges(runs, counts), common_schema(by_file)
+    refuse_lossy_types(by_file, schema)
     (data := out / meds.data_subdirectory).mkdir()
     paths = (data / f"{number:05}.parquet" for number in range(len(merges)))
-    write = partial(_write_shard, schema=schema, zoned=zoned)
+    write = partial(write_shard, schema=schema, zoned=bool(times_are_zoned(tally)))
     run_all([partial(write, *it) for it in zip(merges, paths, strict=True)], executor, "Writing")
     return Resharded(len(by_file), len(merges), len(counts), int(counts["n_rows"].sum()), tally)
 
 
-def _sort(paths: list[Path], workspace: Workspace, executor: Executor) -> RunsByFile:
+def sort_files(paths: list[Path], workspace: Workspace, executor: Executor) -> RunsByFile:
     shards = list(map(Shard, executor.map(Fingerprint.of, paths)))
     extra: list[str] = []
     for names in map(Shard.column_names, shards):
@@ -149,17 +143,10 @@ def _check_joined(by_file: RunsByFile, tally: Tally) -> None:
     tally.doubt(n_differing, "of the joined subjects have births over a year apart")
 
 
-def _write_shard(merge: Merge, path: Path, schema: pl.Schema, zoned: list[str]) -> None:
-    pieces = []
-    for run, subjects in merge.slices:
-        piece = RowFile(run).read(subjects)
-        if piece.extra is not None:  # Before they meet, or polars would choose the types.
-            piece = replace(
-                piece, extra=piece.extra.cast({n: schema[n] for n in piece.extra.columns})
-            )
-        pieces.append(piece)
-    rows = CodedRows.merge(pieces).to_frame().cast(schema)
-    rows = rows.with_columns(rows[name].dt.replace_time_zone("UTC") for name in zoned)
+def write_shard(merge: Merge, path: Path, schema: pl.Schema, zoned: bool) -> None:
+    rows = merge.read().to_frame().cast(schema)
+    if zoned:  # As the labels' times are.
+        rows = rows.with_columns(pl.col("time").dt.replace_time_zone("UTC"))
     groups = map(_as_meds, rows.iter_slices(_GROUP_ROWS))
     with pq.ParquetWriter(path, _as_meds(rows.clear()).schema, compression="zstd") as writer:
         for group in groups:
@@ -185,7 +172,7 @@ def _write_metadata(files: DatasetFiles, by_file: RunsByFile, out: Path) -> None
     for path in _other_metadata(files):
         if not (copy := about.with_name(path.name)).exists():
             shutil.copyfile(path, copy)
-    if (splits := _splits(files, by_file)) is not None:
+    if (splits := read_splits(files, by_file)) is not None:
         table = splits.to_arrow().cast(meds.SubjectSplitSchema.schema())
         pq.write_table(table, out / meds.subject_splits_filepath)
 
@@ -211,7 +198,7 @@ def _about() -> bytes:
     ).encode()
 
 
-def _splits(files: DatasetFiles, by_file: RunsByFile) -> pl.DataFrame | None:
+def read_splits(files: DatasetFiles, by_file: RunsByFile) -> pl.DataFrame | None:
     """The split file's or, without one, those that folders name. None is made up."""
     if files.split_file:
         return read_split_file(files.split_file)

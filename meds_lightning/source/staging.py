@@ -2,12 +2,13 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import Timeout
 
-from meds_lightning.cache import OWNER, Access, Workspace
+from meds_lightning.cache import OWNER, Access, Workspace, open_executor
 from meds_lightning.cache.locks import locked
 from meds_lightning.errors import CacheError, Refusal, SettingError
 
@@ -15,20 +16,28 @@ _WORK = "_meds_lightning_work"  # No search for shards enters a folder of such a
 
 
 @contextmanager
-def staged_folder(out: Path, sources: Iterable[Path]) -> Iterator[tuple[Workspace, Path]]:
-    """A workspace, and the path of the folder that becomes `out` if the block ends well.
+def staged(
+    out: Path, sources: Iterable[Path], files: Iterable[Path]
+) -> Iterator[tuple[Path, Workspace, Executor]]:
+    """A folder to make, which becomes `out` once it is whole, and is as private as those `files`.
 
-    Both lie in `<out>.unfinished`, which only its owner can read. If the process is killed, that
-    stays in plain sight, and the next run removes it.
+    It and the workspace lie in `<out>.unfinished`, which only its owner can read. If the process
+    is killed, that stays in plain sight, and the next run removes it.
     """
     target = out.resolve()
+    for source in sources:
+        if target.is_relative_to(source.resolve()):
+            raise SettingError(
+                f"{out} is within {source}, and would be read as data. Name another."
+            )
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise SettingError(f"{out} exists and is not an empty folder. Remove it, or name another.")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with _claimed(target.with_name(f"{target.name}.unfinished")) as work:
-            yield Workspace(work), work / "out"
-            Access.of(sources, target.parent).restrict_all(work / "out")
+            with open_executor(None) as executor:
+                yield work / "out", Workspace(work), executor
+            Access.of(files, target.parent).restrict_all(work / "out")
             if target.exists():
                 target.rmdir()
             (work / "out").rename(target)
