@@ -15,6 +15,7 @@ SECTIONS = (
     "preparation",
     "scale",
     "loading",
+    "reader_peer",
     "study",
     "serving",
     "padding",
