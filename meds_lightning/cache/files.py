@@ -23,26 +23,35 @@ def pieces_of(content: Content) -> list[bytes | memoryview]:
 
 
 @contextmanager
-def atomic_file(path: Path, access: Access, scratch: Path | None = None) -> Iterator[BinaryIO]:
+def atomic_file(
+    path: Path, access: Access, scratch: Path | None = None, *, durable: bool = True
+) -> Iterator[BinaryIO]:
     """A file to write, which appears at `path` once the block has ended without an error.
 
-    Until then it lies in `scratch`, or else beside `path`.
+    Until then it lies in `scratch`, or else beside `path`. Unless it is `durable`, a power cut may
+    leave it damaged, so whoever reads it after one must check it.
     """
     temporary = (scratch or path.parent) / f".{path.name}.{uuid.uuid4().hex}.tmp"
     try:
         with access.create(temporary) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 def write_atomically(
-    path: Path, content: Content, access: Access = OWNER, scratch: Path | None = None
+    path: Path,
+    content: Content,
+    access: Access = OWNER,
+    scratch: Path | None = None,
+    *,
+    durable: bool = True,
 ) -> None:
-    with atomic_file(path, access, scratch) as file:
+    with atomic_file(path, access, scratch, durable=durable) as file:
         file.writelines(pieces_of(content))
 
 

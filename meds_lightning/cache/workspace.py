@@ -72,10 +72,12 @@ class Workspace:
                     digest.update(piece)
                 receipt = self._receipt(path, digest.hexdigest())
                 receipt.touch()
+                # Scratch files need no fsync: a build that continues checks them by their receipts.
+                is_kept = path.parent == self.root
                 # A file that is right may be mapped: Windows cannot replace it, and NFS must not.
                 if not (path.exists() and sha256_of(path) == digest.hexdigest()):
-                    write_atomically(path, content, self.access, self.scratch)
-                if path.parent == self.root:
+                    write_atomically(path, content, self.access, self.scratch, durable=is_kept)
+                if is_kept:
                     receipt.write_text(
                         json.dumps([path.name, FileStat.of(path), digest.hexdigest()])
                     )
