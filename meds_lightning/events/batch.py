@@ -12,7 +12,7 @@ from meds_lightning.events.modes import BatchMode
 from meds_lightning.loading.batch import TensorBatch, keeps_precision
 
 
-@keeps_precision("float_value", "task_tensors")
+@keeps_precision("float_value", "age_years", "task_tensors", "field_tensors")
 @dataclass(repr=False, eq=False)
 class MEDSBatch(TensorBatch):
     """B samples of L measurements or, in `SEM`, of E events of M measurements, with S statics.

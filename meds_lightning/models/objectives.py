@@ -117,7 +117,7 @@ class Hazard(Objective):
 
     def forward(self, output: Tensor, label: Tensor) -> Tensor:
         days, event = label.unbind(1)
-        width = 2.0 ** torch.arange(self.N_INTERVALS, device=days.device) / 24
+        width = 2.0 ** torch.arange(self.N_INTERVALS, device=days.device).float() / 24
         passed = (days[:, None] - (width - width[0])) / width
         last = (passed > 0).sum(1, keepdim=True) - 1
         log_hazard = output + self.baseline.float()
