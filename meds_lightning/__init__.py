@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from meds_lightning.events.encoder import MEDSEncoder
     from meds_lightning.models import MEDSClassifier, NextCodeModel
     from meds_lightning.trainer.cli import MEDSCLI
+    from meds_lightning.trainer.means import mean_over_ranks
     from meds_lightning.trainer.predictions.writer import MEDSPredictionWriter
 
 __all__ = [
@@ -72,6 +73,7 @@ __all__ = [
     "Transform",
     "VisitIndex",
     "Vocabulary",
+    "mean_over_ranks",
 ]
 
 _LAZY = {
@@ -83,6 +85,7 @@ _LAZY = {
     "MEDSEncoder": "events.encoder",
     "MEDSPredictionWriter": "trainer.predictions.writer",
     "NextCodeModel": "models",
+    "mean_over_ranks": "trainer.means",
 }
 _PUBLIC_PACKAGES = ("generation", "models", "signals", "trajectories")
 
