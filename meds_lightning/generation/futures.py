@@ -22,8 +22,10 @@ from meds_lightning.generation.prompts import Prompts, predict_dataset
 from meds_lightning.generation.report import warn_of_unknown_model
 from meds_lightning.generation.rules import Estimator, Rules
 from meds_lightning.generation.values import check_reads_no_values
+from meds_lightning.loading.plan import Ranks
 from meds_lightning.loading.ranks import agree
 from meds_lightning.settings import arguments
+from meds_lightning.trainer.kernels import without_cudnn_attention
 from meds_lightning.trainer.predictions.launch import processes, refuse_fork
 from meds_lightning.trainer.predictions.output import check_apart
 from meds_lightning.trainer.stamps import ModelHolder
@@ -114,13 +116,17 @@ class Futures(LightningModule, ModelHolder):
         if (n_kept := self._job.n_done) and ranks.rank == 0 and not _weights(self.model):
             warn_of_unknown_model(self.output_dir, n_kept, type(self.model).__name__)
         self._progress = Progress(self._job.n_missing // ranks.size, self._show)
+        loader: Any = self.trainer.predict_dataloaders
+        steps = loader.batch_sampler.sampler.plan.steps(Ranks(), 0, 0)
+        self._global_batches = [step.samples for step in steps]
 
     def predict_step(self, batch: MEDSBatch, batch_idx: int) -> int:
         """Returns the number of futures that it drew."""
         assert self._job is not None
-        parts = self._job.parts_of(batch.sample_index[~batch.is_filler].tolist())
-        for part in parts:
-            self._job.draw(part, self._progress.add)
+        parts = self._job.parts_of(self._global_batches[batch_idx].tolist())
+        with without_cudnn_attention():  # Each token makes a new shape, in a user's model too.
+            for part in parts:
+                self._job.draw(part, self._progress.add)
         return sum(map(len, parts))
 
     def on_predict_end(self) -> None:

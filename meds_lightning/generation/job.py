@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch.distributed as dist
+
 from meds_lightning.generation.contexts import Contexts
 from meds_lightning.generation.folder import PREDICTIONS, TRAJECTORIES, UNRESOLVED, Folder
 from meds_lightning.generation.predictor import Model, Predictor
@@ -19,14 +21,17 @@ from meds_lightning.generation.simulation import Simulation
 from meds_lightning.generation.tables import FutureTables
 from meds_lightning.generation.tokens import Tokens
 from meds_lightning.loading.plan import Ranks
-from meds_lightning.loading.ranks import agree
+from meds_lightning.loading.ranks import agree, patient_group
 
 _TURNS = 8
 """A part holds up to this many futures for each row. As its last ones end, rows stand idle."""
 
+_FEWEST_PARTS = 8
+"""A small job is cut this finely, so that each GPU of a node has work."""
+
 
 class Job:
-    """Cuts the futures into parts. A rank draws a part when its loader serves its first sample.
+    """Cuts the futures into parts. The ranks take those in turn, as their first samples come up.
 
     What a part holds does not depend on the loader's batches. So the model gets the same calls, and
     rounds the same way, on any number of ranks.
@@ -45,17 +50,19 @@ class Job:
         self._folder, self._ranks, self._max_unresolved = folder, ranks, max_unresolved
         self._tokens = Tokens(prompts.vocabulary, prompts.gap_lengths, rules)
         most = _TURNS * model.max_rows
-        self._part_size = min(most // rules.n_futures, prompts.batch_size) * rules.n_futures or most
+        n_samples = min(prompts.batch_size, max(len(prompts) // _FEWEST_PARTS, 1))
+        self._part_size = min(most // rules.n_futures, n_samples) * rules.n_futures or most
         numbers = range(rules.n_futures if rules.has_trajectories else 0)
         self._trajectories = [f"{TRAJECTORIES}/{prompts.split}/{n}.parquet" for n in numbers]
         self._estimates = [] if rules.outcome is None else [PREDICTIONS, UNRESOLVED]
         self.n_missing = 0
         """The futures that all ranks together had yet to draw when they last looked."""
         self._missing: dict[int, list[range]] = {}
-        """The parts of those, by their first sample."""
+        """This rank's parts of those, by their first sample."""
         self._counts: dict[str, Any] | None = None
         """Known once the job is finished."""
         self._went_uncached = False
+        self._group: Any = None
 
     @property
     def n_done(self) -> int:
@@ -63,8 +70,9 @@ class Job:
 
     def open(self) -> None:
         """Find what is left to do. All ranks must call this."""
+        self._group = patient_group(self._ranks)  # Ranks may finish hours apart.
         self._on_first_rank(self._folder.claim)
-        agree(self._ranks, self._find_missing)
+        self._agree(self._find_missing)
 
     def parts_of(self, samples: Iterable[int]) -> list[range]:
         return [part for sample in samples for part in self._missing.pop(sample, ())]
@@ -82,12 +90,17 @@ class Job:
 
     def close(self) -> None:
         """Write the files, if every part is there, and report. All ranks must call this."""
-        agree(self._ranks, dict)  # Each waits here until all have drawn their parts.
-        agree(self._ranks, self._find_missing)
+        self._agree(dict)  # Each waits here until all have drawn their parts.
+        self._agree(self._find_missing)
         if not (self.n_missing or self._counts):
-            agree(self._ranks, self._write_tables)
+            self._agree(self._write_tables)
         self._on_first_rank(self._finish)
         self._on_first_rank(self._report)
+        if self._group is not None:
+            dist.destroy_process_group(self._group)
+
+    def _agree(self, work: Callable[[], dict[str, Any]]) -> None:
+        agree(self._ranks, work, self._group)
 
     def _report(self) -> None:
         path, counts, rules = self._folder.path, self._counts, self._rules
@@ -110,7 +123,7 @@ class Job:
                 work()
             return {}
 
-        agree(self._ranks, attempt)
+        self._agree(attempt)
 
     def _find_missing(self) -> dict[str, Any]:
         folder, counts = self._folder, self._folder.counts()
@@ -118,7 +131,7 @@ class Job:
         self._counts = counts if is_whole else None
         missing = [] if self._counts else folder.parts.missing(self._part_size)
         self._missing, self.n_missing = defaultdict(list), sum(map(len, missing))
-        for part in missing:
+        for part in missing[self._ranks.rank :: self._ranks.size]:
             self._missing[part.start // self._rules.n_futures].append(part)
         return {"futures missing from output_dir": self.n_missing}
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +24,16 @@ class TensorBatch:
     Lightning takes the batch size from the first field. A field that is a dict holds tensors that
     a user named, and stands for them. One whose name starts with an underscore is not listed.
     """
+
+    _KEPT_PRECISE: ClassVar[tuple[str, ...]] = ()
+    _replaced: dataclasses.InitVar[Any] = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self, _replaced: Any) -> None:
+        """FSDP casts a batch through `dataclasses.replace`, which passes the old one here."""
+        if _replaced is None:
+            return
+        for name in self._KEPT_PRECISE:
+            vars(self)[name] = _more_precise(getattr(_replaced, name), getattr(self, name))
 
     def __init_subclass__(cls) -> None:
         send_through_shared_memory(cls)
@@ -93,6 +103,10 @@ class TensorBatch:
         return [value for value in values if isinstance(value, dict)]
 
 
+# `dataclasses.replace` reads each argument that it is not given from the attribute of that name.
+TensorBatch._replaced = property(lambda batch: batch)  # type: ignore[attr-defined]  # noqa: SLF001
+
+
 def _converted(value: Any, kind: type, function: Callable[[Any], Tensor]) -> Any:
     if isinstance(value, dict):
         return {name: _converted(each, kind, function) for name, each in value.items()}
@@ -118,13 +132,21 @@ def _more_precise(old: Any, new: Any) -> Any:
     if isinstance(old, dict) and isinstance(new, dict):
         return {name: _more_precise(old.get(name), each) for name, each in new.items()}
     is_half = getattr(new, "dtype", None) in (torch.float16, torch.bfloat16)
-    return old if is_half and isinstance(old, Tensor) and old.to(new).equal(new) else new
+    was_wider = getattr(old, "dtype", None) in (torch.float32, torch.float64)
+    if not (is_half and was_wider and old.shape == new.shape and old.device == new.device):
+        return new
+    rounded = old.to(new.dtype)
+    is_only_rounded = ((rounded == new) | (rounded.isnan() & new.isnan())).all()
+    if new.is_cpu:
+        return old if is_only_rounded else new
+    return torch.where(is_only_rounded, old, new)  # An `if` would wait for the device.
 
 
 def keeps_precision(*names: str) -> Callable[[type[B]], type[B]]:
-    """Spare labels the cast of every float field that Lightning makes under `bf16-true`."""
+    """Spare these fields the cast that `bf16-true`, `16-true` and FSDP make of every float."""
 
     def decorate(cls: type[B]) -> type[B]:
+        cls._KEPT_PRECISE = names
         for name in names:
             setattr(cls, name, _KeptPrecise(name))
         return cls
@@ -135,7 +157,7 @@ def keeps_precision(*names: str) -> Callable[[type[B]], type[B]]:
 def _readable_names(cls: type[TensorBatch]) -> tuple[str, ...]:
     """What `batch[name]` accepts, beside users' names: the fields and the properties."""
     properties = [name for name in dir(cls) if isinstance(getattr(cls, name), property)]
-    return (*_listed(cls), *properties)
+    return (*_listed(cls), *(name for name in properties if not name.startswith("_")))
 
 
 @dataclasses.dataclass(frozen=True)

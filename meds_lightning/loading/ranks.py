@@ -1,6 +1,7 @@
 """What the ranks of a job need to know about each other."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch.distributed as dist
@@ -11,6 +12,8 @@ from meds_lightning.loading.plan import Ranks
 
 T = TypeVar("T")
 
+_PATIENCE = timedelta(days=21)  # Under 2**31 milliseconds.
+
 
 def current_ranks() -> Ranks:
     """This process's place in the default process group, if there is one."""
@@ -19,11 +22,19 @@ def current_ranks() -> Ranks:
     return Ranks()
 
 
-def exchange(ranks: Ranks, value: T) -> list[T]:
+def patient_group(ranks: Ranks) -> Any:
+    """A process group in which a rank may wait for weeks, where the default allows 30 minutes.
+
+    All ranks must call this. It is None for a single rank.
+    """
+    return dist.new_group(timeout=_PATIENCE) if ranks.size > 1 else None
+
+
+def exchange(ranks: Ranks, value: T, group: Any = None) -> list[T]:
     """Every rank's value, on every rank."""
     values = [value] * ranks.size
     if ranks.size > 1:
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, group)
     return values
 
 
@@ -35,7 +46,7 @@ def collect(ranks: Ranks, value: T) -> list[T]:
     return values
 
 
-def agree(ranks: Ranks, work: Callable[[], dict[str, Any]]) -> None:
+def agree(ranks: Ranks, work: Callable[[], dict[str, Any]], group: Any = None) -> None:
     """Do `work` on every rank, and stop them all unless it returns the same everywhere.
 
     A rank on which it raises still takes part in the exchange, so that no other waits for it.
@@ -43,9 +54,9 @@ def agree(ranks: Ranks, work: Callable[[], dict[str, Any]]) -> None:
     try:
         outcome = work()
     except Exception as error:
-        exchange(ranks, f"{type(error).__name__}: {error}")
+        exchange(ranks, f"{type(error).__name__}: {error}", group)
         raise
-    outcomes: list[Any] = exchange(ranks, outcome)
+    outcomes: list[Any] = exchange(ranks, outcome, group)
     for rank, other in enumerate(outcomes):
         if isinstance(other, str):
             raise MismatchError(f"Rank {rank} could not go on. {other}")

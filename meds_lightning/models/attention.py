@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from meds_lightning.arrays import offsets
+from meds_lightning.arrays import Array, offsets
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models.reference import uncompiled
+from meds_lightning.trainer.kernels import without_cudnn_attention
 
 Attend = Callable[..., Tensor]
 """`Windows.attend`, or what a cache puts in its place."""
@@ -35,12 +36,18 @@ class Windows:
 
     @uncompiled
     def __init__(self, batch: MEDSBatch) -> None:
-        position, real = batch.positions().flatten(), batch.mask.flatten().clone()
-        real[0] |= ~real.any()  # Under DDP, even a batch of padding must use every parameter.
-        self._cells = real.nonzero()[:, 0]
-        starts = (position[self._cells] == 0).nonzero()[:, 0]
-        self._first = self._cells[starts].numpy(force=True)
-        self._lengths = np.diff(starts.numpy(force=True), append=len(self._cells))
+        self._device = batch.mask.device
+        # The host waits once, for both masks.
+        real, is_start = torch.stack([batch.mask, batch.positions() == 0]).numpy(force=True)
+        # Under DDP, even a batch of padding must use every parameter.
+        cells = np.flatnonzero(real) if real.any() else np.zeros(1, np.int64)
+        starts = np.flatnonzero(is_start.ravel()[cells])
+        self._first, self._lengths = cells[starts], np.diff(starts, append=len(cells))
+        self.cells = self._on_device(cells)
+        """int64: the real cells, in reading order."""
+        self.bounds = self._on_device(offsets(self._lengths).astype(np.int32))
+        """int32: where each window starts among those, and then where the last ends."""
+        self.longest = int(self._lengths.max())
 
     @uncompiled
     def attend(
@@ -61,7 +68,7 @@ class Windows:
             key, value = key.repeat_interleave(n_sharing, 2), value.repeat_interleave(n_sharing, 2)
         heads = [each.flatten(0, 1).to(value.dtype) for each in (query, key, value)]
         if not dropout and _suits_flash(value):
-            cells, attended = self._cells, self._in_one_call(heads, scale, reach)
+            cells, attended = self.cells, self._in_one_call(heads, scale, reach)
         else:
             cells = self._groups.cells[self._groups.real]
             attended = self._in_groups(heads, scale, dropout, reach)
@@ -69,14 +76,15 @@ class Windows:
         return heads[2].index_copy(0, cells, attended.to(value.dtype)).view(value.shape)
 
     def _in_one_call(self, heads: list[Tensor], scale: float | None, reach: int | None) -> Tensor:
-        bounds, longest = self._bounds, int(self._lengths.max())
+        bounds, longest = self.bounds, self.longest
         return import_module("torch.nn.attention.varlen").varlen_attn(
-            *(each.index_select(0, self._cells) for each in heads),
+            *(each.index_select(0, self.cells) for each in heads),
             *(bounds, bounds, longest, longest),
             scale=scale,
             window_size=(reach - 1 if reach and reach < longest else -1, 0),
         )
 
+    @without_cudnn_attention()
     def _in_groups(
         self, heads: list[Tensor], scale: float | None, dropout: float, reach: int | None
     ) -> Tensor:
@@ -95,9 +103,8 @@ class Windows:
             attended.append(result.transpose(1, 2).flatten(0, 1))
         return torch.cat(attended).index_select(0, real)
 
-    @cached_property
-    def _bounds(self) -> Tensor:
-        return torch.from_numpy(offsets(self._lengths)).to(self._cells.device, torch.int32)
+    def _on_device(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self._device, non_blocking=self._device.type == "cuda")
 
     @cached_property
     def _groups(self) -> _Groups:
@@ -110,7 +117,7 @@ class Windows:
             cells.append(first + np.minimum(place, lengths - 1))
             real.append(place < lengths)
         arrays = np.concatenate(cells, None), np.flatnonzero(np.concatenate(real, None))
-        return _Groups(shapes, *(torch.from_numpy(each).to(self._cells.device) for each in arrays))
+        return _Groups(shapes, *map(self._on_device, arrays))
 
 
 def _suits_flash(value: Tensor) -> bool:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from meds_lightning.models.cells import at_cells, true_cells
 from meds_lightning.models.reference import ReferenceModel
 from meds_lightning.trajectories.batch import TrajectoryBatch
 
@@ -46,7 +47,9 @@ class BehaviorCloning(ReferenceModel):
         pairs = zip(self(states), self.action_sizes, strict=True)
         return torch.stack([out.argmax(-1) if n else out[..., 0].sinh() for out, n in pairs], -1)
 
-    def predict_step(self, batch: TrajectoryBatch, batch_idx: int) -> dict[str, Tensor]:
+    def predict_step(
+        self, batch: TrajectoryBatch, batch_idx: int, dataloader_idx: int = 0
+    ) -> dict[str, Tensor]:
         return {"predicted_actions": self.act(batch.states), "mask": batch.mask}
 
     def _losses(self, batch: TrajectoryBatch) -> Tensor:
@@ -63,10 +66,11 @@ class BehaviorCloning(ReferenceModel):
         states, actions = _real_steps(batch)
         scores = {"loss": self._losses(batch)}
         if binned := [column for column, size in enumerate(self.action_sizes) if size]:
-            scores["accuracy"] = (self.act(states) == actions)[:, binned].all(1).float()
+            hits = (self.act(states) == actions)[:, binned].all(1).float()
+            scores["accuracy"] = hits.masked_fill(scores["loss"].isnan(), torch.nan)
         self._log_means(stage, **scores)
 
 
 def _real_steps(batch: TrajectoryBatch) -> tuple[Tensor, Tensor]:
-    counts = batch.mask & ~batch.is_filler[:, None]
-    return batch.states[counts], batch.actions[counts]
+    cells = true_cells(batch.mask & ~batch.is_filler[:, None])
+    return at_cells(batch.states, cells), at_cells(batch.actions, cells)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models import hugging_face
 from meds_lightning.models.attention import Attend
+from meds_lightning.models.cells import at_cells, true_cells
 from meds_lightning.models.next_token import NextTokenModel
 from meds_lightning.settings import arguments
 from meds_lightning.trainer.optimizers import ScheduledAdamW
@@ -55,14 +56,20 @@ class CausalLM(NextTokenModel):
         )
         self.model = hugging_face.build(vocab_size, architecture, config or {}, attn_implementation)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A spawned rank only unpickles the model, and transformers' registry is per process."""
+        hugging_face.register_attention()
+        super().__setstate__(state)
+
     def forward(self, batch: MEDSBatch, attend: Attend | None = None) -> Tensor:
         """[B, L, hidden_size]: the last hidden states, for a head of your own."""
         return hugging_face.run(self.model.base_model, batch, attend)
 
     def logits(self, batch: MEDSBatch, at: Tensor) -> Tensor:
-        if (head := self._plain_head()) is None:
-            return hugging_face.run(self.model, batch)[at]
-        return head(self(batch)[at])
+        cells, head = true_cells(at), self._plain_head()
+        if head is None:
+            return at_cells(hugging_face.run(self.model, batch), cells)
+        return head(at_cells(self(batch), cells))
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adamw.configure(self)

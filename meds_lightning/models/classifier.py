@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
+from meds_lightning.models.cells import at_cells, true_cells
 from meds_lightning.models.embedding import MeasurementEmbedding, sample_of_each
 from meds_lightning.models.supervised import SupervisedModel
 
@@ -62,10 +63,12 @@ class MEDSClassifier(SupervisedModel):
                 "MEDSClassifier pools a whole window, and under seq_sampling_strategy='shared' "
                 "that holds the future of its earlier labels. Use CausalClassifier, or 'to_end'."
             )
-        n, sample = len(batch.subject_id), sample_of_each(batch)
+        cells, n_axes = true_cells(batch.mask), batch.mask.ndim
+        n, sample = len(batch.subject_id), sample_of_each(batch, len(cells))
         days = _days_before_end(batch, sample)
-        value = None if batch.numeric_value is None else batch.numeric_value[batch.mask]
-        code = batch.code[batch.mask]
+        code, value = at_cells(batch.code, cells, n_axes), batch.numeric_value
+        if value is not None:
+            value = at_cells(value, cells, n_axes)
         timed = functional.gelu(self.embed(code, value, days))
         # First within each code, so that a lab drawn once counts as much as an hourly vital sign.
         pairs, pair = (sample * self.vocab_size + code).unique(return_inverse=True)

@@ -34,7 +34,10 @@ class MeasurementEmbedding(nn.Module):
         return (vectors * real).sum(1) / real.sum(1).clamp(min=1)
 
 
-def sample_of_each(batch: MEDSBatch) -> Tensor:
-    """For each real measurement, in reading order, the number of its sample in the batch."""
+def sample_of_each(batch: MEDSBatch, n_real: int | None = None) -> Tensor:
+    """For each real measurement, in reading order, the number of its sample in the batch.
+
+    Given their number, `n_real`, the host does not wait for the device.
+    """
     counts = batch.mask.flatten(1).sum(1) if batch.cu_seqlens is None else batch.cu_seqlens.diff()
-    return torch.repeat_interleave(counts.long())
+    return torch.repeat_interleave(counts.long(), output_size=n_real)

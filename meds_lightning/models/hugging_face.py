@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models.attention import Attend, Windows
+from meds_lightning.models.cells import at_cells
 from meds_lightning.settings.arguments import import_extra, one_of
 
 PACKABLE = ("llama", "gpt2", "gpt_neox", "mistral", "qwen2", "qwen3")
@@ -23,17 +24,23 @@ _THEIRS = ("eager", "sdpa", "flex_attention", *(f"flash_attention_{n}" for n in 
 _OURS = "meds_lightning"
 """The name under which transformers knows `_attend`."""
 
+_BITS = "_bits"
+_LENGTH_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+
 
 def build(
     vocab_size: int, architecture: str, given: Mapping[str, Any], attention: str | None
 ) -> Any:
     """A model with new weights. Nothing is downloaded."""
     one_of("attn_implementation", attention, (None, *_THEIRS))
+    for name in given:
+        if "attn_implementation" in name:
+            raise SettingError(
+                f"config has {name!r}, which would be replaced. Pass attn_implementation="
+                f"{given[name]!r} beside config, and not inside it."
+            )
     transformers = import_extra("transformers", "hf")
-    transformers.AttentionInterface.register(_OURS, _attend)
-    transformers.AttentionMaskInterface.register(
-        _OURS, transformers.AttentionMaskInterface()["sdpa"]
-    )
+    register_attention()
     known = transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if architecture not in known:
         similar = ", ".join(get_close_matches(architecture, known) or PACKABLE)
@@ -43,6 +50,7 @@ def build(
         )
     config = _config(transformers.CONFIG_MAPPING[architecture], vocab_size, given)
     model = transformers.AutoModelForCausalLM.from_config(config)
+    _keep_frequencies(model)
     if architecture in PACKABLE:
         attention = attention or _OURS
     elif _sees_ahead(model):
@@ -60,13 +68,40 @@ def build(
     return model
 
 
+def register_attention() -> None:
+    """Make `_attend` known to transformers in this process."""
+    transformers = import_extra("transformers", "hf")
+    transformers.AttentionInterface.register(_OURS, _attend)
+    masks = transformers.AttentionMaskInterface
+    masks.register(_OURS, masks()["sdpa"])
+
+
+def _keep_frequencies(model: nn.Module) -> None:
+    """True half precision and FSDP round every float buffer, so keep the rotary ones as bits."""
+    for module in model.modules():
+        buffers = dict(module.named_buffers(recurse=False))
+        names = [name for name in buffers if name.endswith("inv_freq")]
+        for name in names:
+            bits = buffers[name].float().view(torch.int32).clone()
+            module.register_buffer(name + _BITS, bits, persistent=False)
+        if names:
+            module.register_forward_pre_hook(_restore_frequencies)
+
+
+def _restore_frequencies(module: nn.Module, _: object) -> None:
+    for name, bits in list(module.named_buffers(recurse=False)):
+        rounded = name.removesuffix(_BITS)
+        if name != rounded and getattr(module, rounded).dtype in (torch.float16, torch.bfloat16):
+            setattr(module, rounded, bits.view(torch.float32))
+
+
 def run(model: Any, batch: MEDSBatch, attend: Attend | None = None) -> Tensor:
     """[B, L, ...]: the logits of a whole model, or the last hidden states of its `base_model`.
 
     `attend` takes the place of a packable model's attention, whichever it has.
     """
     config, position = model.config, batch.positions()
-    _check_length(config, position)
+    _check_length(model, position, continues=attend is not None)
     inputs: dict[str, Any] = {"input_ids": batch.code, "position_ids": position}
     attention = _OURS if attend else config._attn_implementation  # noqa: SLF001
     if config.model_type not in PACKABLE:
@@ -77,11 +112,26 @@ def run(model: Any, batch: MEDSBatch, attend: Attend | None = None) -> Tensor:
             "attend": attend or Windows(batch).attend,
             "attention_mask": batch.mask[:, None, None],
         }
-    elif "flash" in attention:  # It looks for windows only in a batch of one row.
-        inputs = {name: each.reshape(1, -1) for name, each in inputs.items()}
+    elif "flash" in attention:
+        return _run_unpadded(model, inputs, Windows(batch))
     # Transformers finds windows by their positions, unless it gets a mask of padding or a cache.
     with _attending(config, attention):
         return model(**inputs, use_cache=False)[0].reshape(*batch.code.shape, -1)
+
+
+def _run_unpadded(model: Any, inputs: dict[str, Tensor], windows: Windows) -> Tensor:
+    """All windows in one row. FlashAttention would make a sequence of each cell of padding."""
+    found = model(
+        **{name: at_cells(each, windows.cells)[None] for name, each in inputs.items()},
+        cu_seq_lens_q=windows.bounds,
+        cu_seq_lens_k=windows.bounds,
+        max_length_q=windows.longest,
+        max_length_k=windows.longest,
+        use_cache=False,
+    )[0][0]
+    shape = inputs["input_ids"].shape
+    padded = found.new_zeros(shape.numel(), found.shape[-1])
+    return padded.index_copy(0, windows.cells, found).unflatten(0, shape)
 
 
 @contextmanager
@@ -159,13 +209,25 @@ def _check_layout(architecture: str, batch: MEDSBatch) -> None:
         )
 
 
-def _check_length(config: Any, position: Tensor) -> None:
-    """Learned positions have an end. Rotary ones have none."""
-    limit = getattr(config, "max_position_embeddings", None)
-    if limit and not hasattr(config, "rope_parameters") and 0 < limit <= position.max():
+def _check_length(model: Any, position: Tensor, continues: bool) -> None:
+    """Learned positions have an end. Rotary ones have none.
+
+    Unless the batch `continues` earlier tokens, its width bounds its positions, and costs no wait.
+    """
+    config = model.config
+    setting = next((name for name in _LENGTH_SETTINGS if getattr(config, name, None)), None)
+    if setting is None or hasattr(config, "rope_parameters") or getattr(config, setting) < 0:
+        return
+    # RoBERTa and its kin number their positions from after the id of padding.
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    n_unused = 0 if padding is None else padding + 1
+    limit = getattr(config, setting) - n_unused
+    may_be_too_long = continues or position.shape[1] > limit
+    if may_be_too_long and (length := int(position.max()) + 1) > limit:
         raise SettingError(
-            f"A window has {position.max() + 1} tokens, and the model {limit} positions. Set "
-            "max_position_embeddings in its config to the data's max_seq_len."
+            f"A window has {length} tokens, and the model {limit} positions. Set {setting} in its "
+            f"config to the data's max_seq_len{f' plus {n_unused}' if n_unused else ''}."
         )
 
 

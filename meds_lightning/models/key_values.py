@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models.attention import Attend, Windows
+from meds_lightning.trainer.kernels import without_cudnn_attention
 
 
 class KeyValueCache:
@@ -39,6 +40,7 @@ class KeyValueCache:
 
         return self._next_logits(batch, attend)
 
+    @without_cudnn_attention()
     def extend(self, batch: MEDSBatch) -> Tensor:
         """The logits after one more token in each of the first rows."""
         layers, position, n_rows = count(), batch.positions(), len(batch.code)

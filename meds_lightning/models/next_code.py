@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models.attention import Attend
+from meds_lightning.models.cells import at_cells, true_cells
 from meds_lightning.models.embedding import MeasurementEmbedding
 from meds_lightning.models.next_token import NextTokenModel
 from meds_lightning.models.transformer import Blocks
@@ -41,7 +42,8 @@ class NextCodeModel(NextTokenModel):
         return self.blocks(self.embed, batch, attend)
 
     def logits(self, batch: MEDSBatch, at: Tensor) -> Tensor:
-        return self.head(self(batch)[at])
+        cells = true_cells(at)
+        return self.head(at_cells(self(batch), cells))
 
     def _plain_head(self) -> nn.Module:
         return self.head

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meds_lightning.events.batch import MEDSBatch
+from meds_lightning.models.cells import at_cells
 from meds_lightning.models.embedding import sample_of_each
 from meds_lightning.models.key_values import KeyValueCache
 from meds_lightning.models.reference import ReferenceModel
@@ -38,10 +39,12 @@ class NextTokenModel(ReferenceModel):
             lambda batch, attend: head(self(batch, attend)[_last_cells(batch)]), n_rows, length
         )
 
-    def predict_step(self, batch: MEDSBatch, batch_idx: int) -> dict[str, Tensor]:
+    def predict_step(
+        self, batch: MEDSBatch, batch_idx: int, dataloader_idx: int = 0
+    ) -> dict[str, Tensor]:
         """For each window, the log-likelihood and the number of its tokens in `target_mask()`."""
         predicted, n_samples = batch.target_mask(), len(batch.subject_id)
-        losses, _ = self._score(batch, predicted)
+        losses, _, _ = self._score(batch, predicted)
         sample = sample_of_each(batch)[predicted[batch.mask]]
         return {
             "log_likelihood": losses.new_zeros(n_samples).index_add(0, sample, -losses),
@@ -56,15 +59,17 @@ class NextTokenModel(ReferenceModel):
         return self._score(batch, batch.target_mask())[0]
 
     def _evaluate(self, batch: MEDSBatch, stage: str) -> None:
-        scored = batch.target_mask()
-        losses, logits = self._score(batch, scored)
-        hits = logits.argmax(1) == batch.code[scored]
-        self._log_means(stage, loss=losses, accuracy=hits.float())
+        losses, logits, codes = self._score(batch, batch.target_mask())
+        hits = (logits.argmax(1) == codes).float().masked_fill(losses.isnan(), torch.nan)
+        self._log_means(stage, loss=losses, accuracy=hits)
 
-    def _score(self, batch: MEDSBatch, scored: Tensor) -> tuple[Tensor, Tensor]:
-        """The losses and the logits. No row's first cell is scored, so nothing rolls round."""
+    def _score(self, batch: MEDSBatch, scored: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The losses, logits and codes. No row's first cell is scored, so nothing rolls round."""
         logits = self.logits(batch, scored.roll(-1, 1)).float()
-        return functional.cross_entropy(logits, batch.code[scored], reduction="none"), logits
+        # The scored cells sort first, and their number is known by now, so the host need not wait.
+        cells = (~scored).flatten().byte().argsort(stable=True)[: len(logits)]
+        codes = at_cells(batch.code, cells)
+        return functional.cross_entropy(logits, codes, reduction="none"), logits, codes
 
 
 def _last_cells(batch: MEDSBatch) -> Tensor:

@@ -7,7 +7,9 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-from torchmetrics import MeanMetric, Metric
+from torchmetrics import Metric
+
+from meds_lightning.trainer.means import mean_over_ranks, mean_over_step
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,6 +19,26 @@ def uncompiled(method: F) -> F:
     return torch.compiler.disable(method)
 
 
+class _Mean(Metric):
+    """NaN if any value is. `MeanMetric` drops those, and waits for the device to find them."""
+
+    full_state_update = False
+    total: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.tensor(0, dtype=torch.float32), dist_reduce_fx="sum")
+        self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
+
+    def update(self, values: Tensor) -> None:
+        self.total = self.total + values.sum(dtype=torch.float32)
+        self.count = self.count + values.numel()
+
+    def compute(self) -> Tensor:
+        return self.total / self.count
+
+
 class ReferenceModel(LightningModule):
     """Trains on the mean of `_losses`, and logs means of its scores under `val/` and `test/`."""
 
@@ -24,19 +46,21 @@ class ReferenceModel(LightningModule):
         super().__init__()
         # Metric objects are exact across ranks. `self.log(..., sync_dist=True)` of a mean is not.
         names = (f"{stage}/{name}" for stage in ("val", "test") for name in scores)
-        self.means = nn.ModuleDict({name: MeanMetric() for name in names})
+        self.means = nn.ModuleDict({name: _Mean() for name in names})
+        self._metrics_of_later_loaders = nn.ModuleDict()
+        self._loader_number = 0
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         losses = self._losses(batch)
         self._log("train/loss", losses.detach().sum() / max(len(losses), 1), len(losses))
-        return losses.sum() / self._mean_count(len(losses))
+        return self._mean_loss(losses, batch_idx)
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
-        self._widen_metrics()
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._turn_to(dataloader_idx)
         self._evaluate(batch, "val")
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self._widen_metrics()
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._turn_to(dataloader_idx)
         self._evaluate(batch, "test")
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -53,32 +77,40 @@ class ReferenceModel(LightningModule):
     @uncompiled
     def _log_means(self, stage: str, **scores: Tensor) -> None:
         for name, values in scores.items():
-            mean: Any = self.means[f"{stage}/{name}"]
-            mean.update(values)
-            self._log(f"{stage}/{name}", mean)
+            self._log_metric(f"{stage}/{name}", self.means[f"{stage}/{name}"], values)
+
+    @uncompiled
+    def _log_metric(self, name: str, metric: Any, *inputs: Tensor) -> None:
+        """Update and log `metric` or, for a loader after the first, that loader's copy of it."""
+        if self._loader_number:
+            key, copies = f"{self._loader_number}/{name}", self._metrics_of_later_loaders
+            if key not in copies:
+                with torch.inference_mode(False):  # A later `fit` updates it too.
+                    copies[key] = metric.clone()
+                    copies[key].reset()  # type: ignore[operator]
+                self._metric_attributes = None  # Lightning's list of the metrics that it may log.
+            metric = copies[key]
+        metric.update(*inputs)
+        self._log(name, metric)
 
     @uncompiled
     def _log(self, name: str, value: Tensor | Metric, batch_size: int = 1) -> None:
-        self.log(name, value, prog_bar=True, batch_size=batch_size)
+        # Lightning waits for each value that is meant for the bar, even where there is no bar.
+        has_bar = self._trainer is not None and self.trainer.progress_bar_callback is not None
+        self.log(name, value, prog_bar=has_bar, batch_size=batch_size)
 
     @uncompiled
-    def _mean_count(self, count: int) -> Tensor:
-        """The ranks' mean number of losses, which is what each must divide its sum by.
-
-        Ranks average their gradients. If each took its own mean, one with few tokens would weigh
-        as much as one with many, and the gradient would depend on the number of ranks.
-        """
-        total, n_ranks = torch.tensor(count, device=self.device), 1
-        if self._trainer is not None:
-            total, n_ranks = (
-                self.trainer.strategy.reduce(total, reduce_op="sum"),
-                self.trainer.world_size,
-            )
-        return total.clamp(min=1).float() / n_ranks
+    def _mean_loss(self, losses: Tensor, batch_idx: int) -> Tensor:
+        # Accumulation rescales the whole gradient, with any term that a subclass adds to the loss.
+        is_whole_loss = type(self).training_step is ReferenceModel.training_step
+        if is_whole_loss and self._trainer is not None:
+            return mean_over_step(losses, self.trainer, batch_idx)
+        return mean_over_ranks(losses)
 
     @uncompiled
-    def _widen_metrics(self) -> None:
-        """True half precision casts the metrics' running sums, which then stop growing."""
+    def _turn_to(self, loader_number: int) -> None:
+        self._loader_number = loader_number
+        # True half precision casts the metrics' running sums, which then stop growing.
         for metric in self.modules():
             if not isinstance(metric, Metric):
                 continue

@@ -41,7 +41,9 @@ class SignalEncoder(ReferenceModel):
         """[B, width * (width - 1) / 2] embeddings."""
         return correlations(self.encode(batch.tokens))
 
-    def predict_step(self, batch: SignalBatch, batch_idx: int) -> dict[str, Tensor]:
+    def predict_step(
+        self, batch: SignalBatch, batch_idx: int, dataloader_idx: int = 0
+    ) -> dict[str, Tensor]:
         return {"embedding": self(batch).float()}
 
     def _losses(self, batch: SignalBatch) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from meds_lightning.errors import MismatchError, SettingError
 from meds_lightning.labels.kinds import check_kinds
 from meds_lightning.labels.targets import IGNORE_INDEX
+from meds_lightning.models.cells import true_cells
 from meds_lightning.models.objectives import Classes, Hazard, Number, Objective, objective_for
 from meds_lightning.models.reference import ReferenceModel, uncompiled
 
@@ -67,15 +68,19 @@ class SupervisedModel(ReferenceModel):
 
     on_validation_start = on_test_start = on_train_start
 
-    def predict_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
+    def predict_step(
+        self, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> dict[str, Tensor]:
         """For a boolean task, or one with no values, the columns that meds-evaluation takes."""
         found: dict[str, Tensor] = {}
         for name, objective, output in self._split(self(batch).cpu().double()):
             if name == _LABEL and self.num_classes == 2:
                 is_boolean = batch.categorical_value is None and batch.integer_value is None
                 objective = Classes(2, is_boolean)
-            columns = objective.predictions(output).items()
-            found |= {f"{self._prefixes[name]}predicted_{n}": column for n, column in columns}
+            for kind, column in objective.predictions(output).items():
+                if kind in ("boolean_probability", "probabilities"):
+                    column = column.float()  # The type that meds-evaluation's schema has.
+                found[f"{self._prefixes[name]}predicted_{kind}"] = column
         return found
 
     def _losses(self, batch: Any) -> Tensor:
@@ -105,7 +110,8 @@ class SupervisedModel(ReferenceModel):
                 continue
             if isinstance(objective, Hazard):
                 label = torch.column_stack([label, batch[f"{name}_event"]])
-            pairs[name] = output[is_real & mask], label[is_real & mask]
+            counted = true_cells(is_real & mask)
+            pairs[name] = output[counted], label[counted]
         if not pairs:
             raise SettingError(
                 f"{type(self).__name__} has the tasks {list(self._tasks)}, and the data has none "
@@ -144,6 +150,5 @@ class SupervisedModel(ReferenceModel):
     def _log_scores(self, stage: str, name: str, scores: Tensor, label: Tensor) -> None:
         for score in self._score_names[name]:
             key = f"{stage}/{self._prefixes[name]}{score}"
-            metric: Any = self.scores[key]
-            metric.update(scores, label)  # Even with none: a rank needs a state to sync.
-            self._log(key, metric)
+            # Even with no label: a rank needs a state to sync.
+            self._log_metric(key, self.scores[key], scores, label)

@@ -38,7 +38,7 @@ class Blocks(nn.ModuleList):
         attend = attend or Windows(batch).attend
         hidden = embed(batch.code, batch.numeric_value, batch.time_delta_days)
         half = hidden.shape[-1] // 2
-        rates = 1e-4 ** (torch.arange(half, device=hidden.device) / half)
+        rates = 1e-4 ** (torch.arange(half, device=hidden.device).float() / half)
         angles = batch.positions()[..., None] * rates
         hidden = hidden + 0.3 * torch.cat([angles.sin(), angles.cos()], dim=-1).to(hidden)
         for block in self:

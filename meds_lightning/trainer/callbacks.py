@@ -5,9 +5,13 @@ from typing import Any, Self
 import lightning.pytorch
 import pytorch_lightning
 
+from meds_lightning.trainer.privates import check_lightning
+
 
 class OwnCallback(lightning.pytorch.Callback, pytorch_lightning.Callback):  # type: ignore[misc]
     def __init__(self, trainer: Any) -> None:
+        is_old_name = isinstance(trainer, pytorch_lightning.Trainer)
+        check_lightning(trainer, "pytorch_lightning" if is_old_name else "lightning.pytorch")
         self.trainer = trainer
 
     @classmethod

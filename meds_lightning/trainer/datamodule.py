@@ -3,17 +3,19 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from meds_lightning.cache import Access, check_replaceable, write_atomically
-from meds_lightning.errors import DataWarning
+from meds_lightning.errors import DataWarning, MismatchError
 from meds_lightning.loading.front_end import D
 from meds_lightning.loading.identity import check_run, differences
 from meds_lightning.loading.stamp import Stamp, is_saved_fit
 from meds_lightning.migrations.checkpoints import upgrade_state
 from meds_lightning.settings import arguments
 from meds_lightning.settings.split_names import TUNING
+from meds_lightning.trainer.resume import Bookmark
 from meds_lightning.trainer.serving import ServingDataModule
 from meds_lightning.trainer.stamps import CheckpointData, joint_stamp
 
@@ -33,6 +35,11 @@ class DataModule(ServingDataModule[D], CheckpointData):  # type: ignore[misc]
         has_started = self.trainer and self.trainer.fit_loop.total_batch_idx >= 0
         if self._run and has_started:
             state |= {"run": self._run, "data": self._describe_data()}
+            if self.trainer and self.trainer.reload_dataloaders_every_n_epochs:
+                state["reload"] = {
+                    "last epoch": max(self.trainer.fit_loop._last_train_dl_reload_epoch, 0),
+                    "next global batch size": self.batch_size * self._ranks()().size,
+                }
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -70,10 +77,26 @@ class DataModule(ServingDataModule[D], CheckpointData):  # type: ignore[misc]
         if "run" in state and (resume := self._resume_callback()):
             check_run(state["run"], self._describe_run(resume))
             self._run = state["run"]
+            resume.on_resuming = partial(self._continue_run, resume.trainer, state)
             _warn_of_other_data(state.get("data", {}), self._describe_data())
         if not self._running:
             self._restored_stamps = [stamp]
             front_end.guard.enforce(front_end.guard.judge_inputs(stamp, warns=True), front_end.said)
+
+    def _continue_run(self, trainer: Any, state: dict[str, Any], mark: Bookmark) -> None:
+        """A resumed job makes its loader anew, in an epoch in which the first job may not have."""
+        period, reload = trainer.reload_dataloaders_every_n_epochs, state.get("reload", {})
+        last = reload.get("last epoch", mark.epoch - mark.epoch % period if period else 0)
+        is_reload_due = period and mark.step == 0 and mark.epoch - last >= period
+        if not is_reload_due:
+            check_run(state["run"], self._run or {})
+        size = state["run"]["global batch size"]
+        next_size = reload.get("next global batch size", size)
+        is_change_pending = period and next_size != size
+        if is_change_pending:
+            self.batch_size = _share_of(next_size, self._ranks()().size)
+        if is_change_pending or not is_reload_due:
+            trainer.fit_loop._last_train_dl_reload_epoch = last
 
     def _describe_data(self) -> dict[str, Any]:
         """What may change the outcome of a resumed job, though its epochs keep their plan."""
@@ -82,6 +105,15 @@ class DataModule(ServingDataModule[D], CheckpointData):  # type: ignore[misc]
         if TUNING in prepared.splits:
             tuning = self.front_end.dataset(TUNING).identity()["samples"]
         return {"source files": prepared.source_digest, "tuning samples": tuning}
+
+
+def _share_of(global_batch_size: int, n_ranks: int) -> int:
+    if global_batch_size % n_ranks:
+        raise MismatchError(
+            f"The checkpoint's job was about to change to a global batch of {global_batch_size}, "
+            f"which {n_ranks} ranks cannot share. Resume on as many ranks as that job had."
+        )
+    return global_batch_size // n_ranks
 
 
 def _warn_of_other_data(saved: Mapping[str, Any], current: Mapping[str, Any]) -> None:

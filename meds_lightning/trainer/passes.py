@@ -41,7 +41,8 @@ class TrainerDriver:
         loop = trainer.fit_loop
         is_direct = any(each is loader for each in loop._combined_loader.flattened)
         # With no Trainer on this thread's stack, a wrapper is prefetching for it.
-        if not (is_fetching(trainer) if caller else not is_direct):
+        is_prefetched = caller is None and not is_direct
+        if not (is_fetching(trainer) or is_prefetched):
             is_its_loader = is_direct or trainer is self._driving
             return Start(trainer.current_epoch, is_aside=True) if is_its_loader else None
 

@@ -19,9 +19,11 @@ import wrapt
 
 from meds_lightning.errors import SettingWarning
 from meds_lightning.loading.dataset import Served
+from meds_lightning.loading.sampler import StepIndices
 from meds_lightning.loading.stamp import FORMAT, Stamp
 from meds_lightning.migrations.checkpoints import upgrade_arguments
 from meds_lightning.trainer.checkpoints import ARGUMENTS, stamp_in, state_in
+from meds_lightning.trainer.privates import NOT_WRAPPED
 from meds_lightning.trainer.stamps import (
     CheckpointData,
     joint_stamp,
@@ -39,6 +41,7 @@ def install(lightning: ModuleType) -> None:
     """Wrap the functions of `lightning.pytorch`, or of `pytorch_lightning`."""
     connector = "trainer.connectors.checkpoint_connector"
     launchers = "strategies.launchers.multiprocessing"
+    predicting = "loops.prediction_loop"
     for module, name, wrapper in (
         ("core.saving", "_load_state", _load_from_checkpoint),
         (connector, "_CheckpointConnector.restore_model", _restore_model),
@@ -47,8 +50,13 @@ def install(lightning: ModuleType) -> None:
         ("strategies.strategy", "Strategy.process_dataloader", _process_dataloader),
         (launchers, "_MultiProcessingLauncher.get_extra_results", _send_to_parent),
         (launchers, "_MultiProcessingLauncher.update_main_process_results", _take_from_rank),
+        (predicting, "_PredictionLoop._store_data_for_prediction_writer", _list_batch_indices),
     ):
-        wrapt.wrap_function_wrapper(f"{lightning.__name__}.{module}", name, wrapper)
+        path = f"{lightning.__name__}.{module}"
+        try:
+            wrapt.wrap_function_wrapper(path, name, wrapper)
+        except (AttributeError, ImportError):  # The import goes on. A Trainer is refused our data.
+            NOT_WRAPPED.append(f"{path}.{name}")
 
 
 def without_codes(hyperparameters: Any) -> Any:
@@ -148,6 +156,17 @@ def _process_dataloader(wrapped: _Wrapped, strategy: Any, args: Any, kwargs: Any
 
         GuardCallback.of(strategy.lightning_module.trainer)
     return wrapped(*args, **kwargs)
+
+
+def _list_batch_indices(wrapped: _Wrapped, loop: Any, args: Any, kwargs: Any) -> Any:
+    """A `BasePredictionWriter` may save its `batch_indices`, so it gets plain lists."""
+    result = wrapped(*args, **kwargs)
+    if isinstance(loop.current_batch_indices, StepIndices):
+        loop.current_batch_indices = loop.current_batch_indices[:]
+    for batches in loop.epoch_batch_indices:
+        if batches and isinstance(batches[-1], StepIndices):
+            batches[-1] = batches[-1][:]
+    return result
 
 
 def _send_to_parent(wrapped: _Wrapped, _: Any, args: Any, kwargs: Any) -> dict[str, Any]:

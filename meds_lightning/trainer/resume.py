@@ -6,7 +6,9 @@ inside a step they are out of line, and the next resume repeats a batch or an ep
 checkpoint gets a bookmark, and loading sets the counters from that.
 """
 
+import inspect
 import warnings
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -42,7 +44,7 @@ def epoch_length(trainer: Trainer, n_steps: int) -> int:
 
 def fetches_in_step(trainer: Any) -> bool:
     """Whether `training_step` takes a `dataloader_iter`, and so any number of batches."""
-    return hasattr(trainer.fit_loop._data_fetcher, "iterator_wrapper")
+    return "dataloader_iter" in inspect.signature(trainer.lightning_module.training_step).parameters
 
 
 class Bookmark(NamedTuple):
@@ -76,6 +78,8 @@ class ResumeCallback(OwnCallback):
         self._loaded: dict[str, Any] | None = None
         self._has_metrics = self._starts_over = False
         self._rounds: tuple[object, dict[int, int]] = None, {}
+        self.on_resuming: Callable[[Bookmark], None] | None = None
+        """Called once, when a resumed job has its loaders and has not yet taken a batch."""
 
     @property
     def bookmark(self) -> Bookmark | None:
@@ -131,8 +135,11 @@ class ResumeCallback(OwnCallback):
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         saved, self._loaded, mark = self._loaded, None, self._marks.after
         self._has_metrics = "metrics" in (saved or ())
+        on_resuming, self.on_resuming = self.on_resuming, None
         if saved is None or mark is None:
             return
+        if on_resuming:
+            on_resuming(mark)
         loop, fetcher = trainer.fit_loop.epoch_loop, trainer.fit_loop._data_fetcher
         fetcher.fetched += mark.n_extra
         metrics = move_data_to_device(saved.get("metrics", {}), pl_module.device)

@@ -191,7 +191,8 @@ class ServingDataModule(ConfiguredDataModule[D]):
 
     def _loader_arguments(self, dataset: D, sampler: StepSampler) -> dict[str, Any]:
         device = self._running and self._running.strategy.root_device
-        on_cuda = device.type == "cuda" if device else torch.cuda.is_available()
+        # Pinning starts CUDA, after which a notebook cannot fork its ranks.
+        on_cuda = device.type == "cuda" if device else torch.cuda.is_initialized()
         options = self.front_end.options
         return options.for_dataloader(on_cuda) | {
             "batch_sampler": StepBatchSampler(sampler, sampler.batch_size, sampler.drop_last),

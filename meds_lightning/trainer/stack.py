@@ -14,7 +14,10 @@ from typing import Any, NamedTuple
 import lightning.pytorch
 import pytorch_lightning
 
+from meds_lightning.trainer.privates import unsupported
+
 _TRAINERS = lightning.pytorch.Trainer, pytorch_lightning.Trainer
+_TRAINER_MODULES = {trainer.__module__ for trainer in _TRAINERS}
 
 
 def _calls(function: str) -> Iterator[dict[str, Any]]:
@@ -23,10 +26,20 @@ def _calls(function: str) -> Iterator[dict[str, Any]]:
     return (frame.f_locals for frame in frames if frame.f_code.co_name == function)
 
 
+def _calls_of_trainers() -> Iterator[dict[str, Any]]:
+    """Those of each enclosing method of a running Trainer, whatever that method is called."""
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__") not in _TRAINER_MODULES:
+            continue
+        trainer = frame.f_locals.get("self")
+        state = getattr(trainer, "state", None)  # It has none early in `__init__`.
+        if isinstance(trainer, _TRAINERS) and state and state.status == "running":
+            yield frame.f_locals
+
+
 def running_trainer() -> Any:
     """The Trainer that this thread is running inside, or None."""
-    callers = (call.get("self") for call in _calls("_run"))
-    return next((caller for caller in callers if isinstance(caller, _TRAINERS)), None)
+    return next((call["self"] for call in _calls_of_trainers()), None)
 
 
 def path_being_loaded() -> Path | None:
@@ -37,8 +50,8 @@ def path_being_loaded() -> Path | None:
 
 def fitting_trainer() -> Any:
     """The Trainer whose `fit` this thread is inside, or None."""
-    callers = (call.get("self") for call in _calls("_run"))
-    return next((c for c in callers if isinstance(c, _TRAINERS) and c.state.fn == "fit"), None)
+    trainers = (call["self"] for call in _calls_of_trainers())
+    return next((trainer for trainer in trainers if trainer.state.fn == "fit"), None)
 
 
 def is_fetching(trainer: Any) -> bool:
@@ -49,7 +62,13 @@ def is_fetching(trainer: Any) -> bool:
 
 def will_resume(trainer: Any) -> bool:
     """`trainer.ckpt_path` tells too, but sharded strategies set it only after their own setup."""
-    return any(call.get("self") is trainer and call["ckpt_path"] for call in _calls("_run"))
+    calls = [call for call in _calls_of_trainers() if call["self"] is trainer]
+    for call in calls:
+        if "ckpt_path" in call:
+            return bool(call["ckpt_path"])
+    if calls:
+        raise unsupported("an argument ckpt_path in the methods that run a Trainer")
+    return bool(trainer.ckpt_path)
 
 
 def before_wrapping(trainer: Any, action: Callable[[], None]) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 from meds_lightning.loading.batch import TensorBatch, keeps_precision
 
 
-@keeps_precision("rewards", "returns_to_go")
+@keeps_precision("actions", "rewards", "returns_to_go")
 @dataclass(repr=False, eq=False)
 class TrajectoryBatch(TensorBatch):
     """B windows of W steps. Padding is on the right, and is 0 and False in every field."""
