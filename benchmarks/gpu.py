@@ -1,8 +1,10 @@
-"""How much of a training step a device waits for data. `make test-gpu` runs this."""
+"""The waits of a device between steps, and of the host within one. `make test-gpu` runs this."""
 
 import argparse
 import tempfile
 import time
+import warnings
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,18 +12,21 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from meds_lightning import MEDSDataModule, QuantileBins, TimeGapTokens
-from meds_lightning.cli.synthesize import write_cohort
+from benchmarks.cohort import write_cohort
+from meds_lightning import MEDSDataModule, TimeGapTokens
 from meds_lightning.models import CausalLM
 
-MODES = {"`group_by_length`": {"group_by_length": True}, "`packed`": {"batch_mode": "packed"}}
+MODES = {
+    "`packed`": {"batch_mode": "packed"},
+    "`group_by_length`": {"group_by_length": True},
+}
 
 
 @dataclass(frozen=True)
 class Size:
-    """By default, a Llama of 113 million parameters."""
+    """By default, a Llama of 12 layers of width 768, on the long records of `benchmarks.cohort`."""
 
-    n_subjects: int = 10_000
+    n_subjects: int = 4_000
     width: int = 768
     n_layers: int = 12
     max_seq_len: int = 2048
@@ -40,10 +45,12 @@ class _Stopwatch(Callback):
         self.starts: list[Any] = []
         self.ends: list[Any] = []
         self.tokens: list[torch.Tensor] = []
+        self.n_rows: list[int] = []
 
     def on_train_batch_start(self, trainer: Any, model: Any, batch: Any, _: int) -> None:
         self.starts.append(_mark(model.device))
         self.tokens.append(batch.mask.sum())
+        self.n_rows.append(len(batch.mask))
 
     def on_train_batch_end(self, trainer: Any, model: Any, *_: Any) -> None:
         self.ends.append(_mark(model.device))
@@ -53,8 +60,37 @@ class _Stopwatch(Callback):
         ends = self.ends[-n_steps - 1 :]
         seconds = _seconds(ends[0], ends[-1])
         waited = sum(map(_seconds, ends, self.starts[-n_steps:]))
-        rate = int(sum(self.tokens[-n_steps:])) / seconds
-        return f"{rate:,.0f} real tokens a second; {waited / seconds:.2%} of a step waits for data"
+        n_tokens = int(sum(self.tokens[-n_steps:]))
+        return (
+            f"{n_tokens / sum(self.n_rows[-n_steps:]):,.0f} real tokens a row; "
+            f"{n_tokens / seconds:,.0f} a second; {waited / seconds:.2%} of a step waits for data"
+        )
+
+
+class _WaitCounter(Callback):
+    """Counts the host's waits for the device within one step, by torch's warning of each."""
+
+    def __init__(self, step: int) -> None:
+        self._step = step
+        self._watching = ExitStack()
+        self._warned: list[warnings.WarningMessage] | None = None
+
+    def on_train_batch_start(self, trainer: Any, model: Any, *_: Any) -> None:
+        if trainer.global_step != self._step or model.device.type != "cuda":
+            return
+        self._warned = self._watching.enter_context(warnings.catch_warnings(record=True))
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        self._watching.callback(torch.cuda.set_sync_debug_mode, "default")
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._watching.close()
+
+    def figure(self) -> str:
+        if self._warned is None:
+            return "a CPU has no waits of the host"
+        n_waits = sum("called a synchronizing" in str(each.message) for each in self._warned)
+        return f"the host waits {n_waits} times within a step"
 
 
 def _mark(device: torch.device) -> Any:
@@ -83,24 +119,25 @@ def measure(workdir: Path, accelerator: str, size: Size) -> list[tuple[str, str]
     for mode, settings in MODES.items():
         data = MEDSDataModule(
             workdir / "cohort",
-            transforms=[QuantileBins(), TimeGapTokens()],
+            transforms=[TimeGapTokens()],
             max_seq_len=size.max_seq_len,
             batch_size=size.batch_size,
             **settings,
         )
         model, stopwatch = CausalLM(data.vocab_size, "llama", config), _Stopwatch()
+        counter = _WaitCounter(size.n_warmup_steps - 1)  # Before the steps that are timed.
         Trainer(
             accelerator=accelerator,
             devices=1,
             precision="bf16-mixed",
             max_steps=size.n_warmup_steps + size.n_steps,
             limit_val_batches=0,
-            callbacks=[stopwatch],
+            callbacks=[stopwatch, counter],
             barebones=True,
         ).fit(model, datamodule=data)
         millions = sum(each.numel() for each in model.parameters()) / 1e6
         name = f"`CausalLM` of {millions:.0f} million parameters, {mode}"
-        rows.append((name, stopwatch.figure(size.n_steps)))
+        rows.append((name, f"{stopwatch.figure(size.n_steps)}; {counter.figure()}"))
     return rows
 
 

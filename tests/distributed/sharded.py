@@ -27,7 +27,12 @@ class FSDP(FSDPStrategy):
     def _setup_model(self, model):
         from torch.distributed.fsdp import FullyShardedDataParallel
 
-        return FullyShardedDataParallel(model, device_id=self.root_device, use_orig_params=True)
+        return FullyShardedDataParallel(
+            model,
+            device_id=self.root_device,
+            mixed_precision=self.mixed_precision_config,
+            use_orig_params=True,
+        )
 
 
 def strategy(name):

@@ -2,11 +2,14 @@
 
 import os
 import signal
+import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
+from lightning.pytorch import Callback
 
 from meds_lightning import NextCodeModel
 from meds_lightning.errors import Refusal
@@ -83,3 +86,30 @@ def test_a_refusal_stops_every_rank(cohort, tmp_path):
     for unshared, taken in launch(2, refusals, cohort, tmp_path):
         assert "a folder that all ranks share" in unshared
         assert "holds the futures of another job" in taken
+
+
+def run_with_a_slow_rank(cohort, out):
+    """All samples fit one batch and one part, and rank 1 takes longer than a collective may."""
+    data = cohort.data(labelled=True, transforms=TOKENS, batch_size=64, include_numeric_value=False)
+    model, seen = NextCodeModel(data.vocab_size, 16), set()
+
+    def note(_, given):
+        if dist.get_rank() == 1 and not seen:
+            time.sleep(4)
+        seen.update(given[0].sample_index.tolist())
+
+    class Hurry(Callback):
+        def on_predict_batch_start(self, *_):
+            dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1))
+
+    model.register_forward_pre_hook(note)
+    options = {"devices": 2, "callbacks": [Hurry()]}
+    generate(model, data, out, options, max_unresolved=1, **TASK | {"max_rows": 4096})
+    return seen
+
+
+@pytest.mark.slow
+def test_all_ranks_work_on_a_small_job_and_one_may_wait_long(cohort, tmp_path):
+    first, second = launch(2, run_with_a_slow_rank, cohort, tmp_path / "out")
+    assert sorted([*first, *second]) == list(range(14))
+    assert min(len(first), len(second)) >= 6

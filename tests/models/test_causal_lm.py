@@ -124,6 +124,7 @@ def test_a_model_that_sees_ahead_is_refused():
         ({"config": {"num_attention_heads": 5}}, "not valid for 'llama'"),
         ({"config": {"hidden_size": "wide"}}, "not valid for 'llama'"),
         ({"attn_implementation": "paged|eager"}, "use None, 'eager', 'sdpa'"),
+        ({"config": {"attn_implementation": "eager"}}, "beside config"),
         ({"warmup_steps": 0.1}, "warmup_steps"),
         ({"final_rate_ratio": 2}, "final_rate_ratio"),
     ],
@@ -239,3 +240,50 @@ def test_without_transformers_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(MissingExtraError, match=r"\[hf\]"):
         CausalLM(10)
+
+
+@pytest.mark.slow
+@needs_transformers
+def test_it_trains_in_spawned_ranks(cohort):
+    data = cohort.data(max_seq_len=24)
+    model = small(data)
+    before = model.model.lm_head.weight.clone()
+    fit(data, model, strategy="ddp_spawn", devices=1, max_steps=1, limit_val_batches=0)
+    assert not torch.equal(model.model.lm_head.weight, before)
+
+
+@needs_transformers
+@pytest.mark.parametrize(
+    ("architecture", "setting", "n_unused", "more"),
+    [
+        ("roberta", "max_position_embeddings", 1, {"is_decoder": True}),
+        ("mpt", "max_seq_len", 0, {}),
+    ],
+)
+def test_the_longest_window_is_taken_and_a_longer_one_refused(
+    cohort, architecture, setting, n_unused, more
+):
+    data = cohort.data(max_seq_len=9, test_split="all", accept=["leakage"])
+    assert loss(CausalLM(data.vocab_size, architecture, {setting: 9 + n_unused} | more), data) > 0
+    with pytest.raises(SettingError, match=f"9 tokens, and the model 8 positions. Set {setting}"):
+        loss(CausalLM(data.vocab_size, architecture, {setting: 8 + n_unused} | more), data)
+
+
+def test_flash_attention_gets_one_sequence_for_each_window(layouts, transformers, monkeypatch):
+    """With a stand-in that has its contract, since the kernel itself needs a GPU."""
+    lengths = []
+
+    def flash(module, query, key, value, mask, cu_seq_lens_q, position_ids, **options):
+        lengths[:] = cu_seq_lens_q.diff().tolist()
+        assert (mask, (position_ids == 0).sum()) == (None, len(lengths))
+        sees = torch.block_diag(*(torch.ones(n, n) for n in lengths)).bool().tril()
+        found = functional.scaled_dot_product_attention(query, key, value, sees)
+        return found.transpose(1, 2), None
+
+    monkeypatch.setitem(transformers.AttentionInterface._global_mapping, "flash_attention_2", flash)
+    for data in layouts:
+        batch, model = next(iter(data.test_dataloader())), small(data)
+        expected = model(batch)[batch.mask]
+        model.model.config._attn_implementation = "flash_attention_2"
+        torch.testing.assert_close(model(batch)[batch.mask], expected, atol=1e-4, rtol=1e-4)
+        assert lengths == [len(codes) for *_, codes in windows(batch) if codes]

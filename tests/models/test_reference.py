@@ -144,3 +144,20 @@ def test_no_step_makes_float64_which_apples_gpus_lack(twins, name, settings):
         model.validation_step(batch, 0)
     assert torch.float32 in dtypes
     assert torch.float64 not in dtypes
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_of_two_loaders_gets_its_own_scores(twins, name):
+    data, model = pair(twins, name)
+    loaders = [data.val_dataloader(), data.dataset("train").get_dataloader(batch_size=3)]
+    alone = [trainer().test(model, loader, verbose=False)[0] for loader in loaders]
+    assert alone[0] != alone[1]
+    for _ in range(2):
+        both = trainer().test(model, loaders, verbose=False)
+        for n, scores in enumerate(alone):
+            assert both[n] == pytest.approx({f"{k}/dataloader_idx_{n}": scores[k] for k in scores})
+    assert len(trainer().predict(model, loaders)) == 2
+    trainer().validate(model, loaders, verbose=False)
+    trainer(max_epochs=1).fit(model, data.train_dataloader(), loaders)
+    assert "val/loss/dataloader_idx_1" in model.trainer.callback_metrics
+    pair(twins, name)[1].load_state_dict(model.state_dict())

@@ -148,4 +148,31 @@ def test_the_benchmark_reports_a_share_of_each_step(tmp_path, device):
     figures = [figure for _, figure in measure(tmp_path, device, tiny)]
     shares = [float(re.search(r"([\d.]+)% of a step waits", each)[1]) for each in figures]
     assert len(shares) == 2
+    assert int(figures[0].split()[0]) > 0.75 * tiny.max_seq_len
     assert all(0 <= share <= 100 for share in shares)
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+def test_a_loader_without_a_trainer_pins_only_once_the_gpu_is_in_use(
+    cohort, monkeypatch, is_running
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: is_running)
+    assert cohort.data().train_dataloader().pin_memory is is_running
+
+
+@pytest.mark.filterwarnings("ignore::meds_lightning.errors.MEDSWarning")
+def test_attention_of_changing_shapes_is_kept_from_cudnn(cohort, monkeypatch):
+    attention, may_use_cudnn = torch.nn.functional.scaled_dot_product_attention, set()
+
+    def noting(*args, **kwargs):
+        may_use_cudnn.add(torch.backends.cuda.cudnn_sdp_enabled())
+        return attention(*args, **kwargs)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", noting)
+    data = cohort.data(True, transforms=[TimeGapTokens()], include_numeric_value=False)
+    model = NextCodeModel(data.vocab_size, 16, n_layers=1)
+    trainer().validate(model, data, verbose=False)
+    trainer().predict(Futures(model, "out", max_new_tokens=3, n_futures=1), data)
+    assert may_use_cudnn == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import pytorch_lightning
 import torch
+from lightning.pytorch.callbacks import BasePredictionWriter
 from polars.testing import assert_frame_equal
 
 from meds_lightning import MEDSClassifier, MEDSPredictionWriter
@@ -113,7 +114,7 @@ def test_the_classifier_gives_the_schema_of_meds_evaluation(cohort, precision):
         "prediction_time": pl.Datetime("us"),
         "boolean_value": pl.Boolean,
         "predicted_boolean_value": pl.Boolean,
-        "predicted_boolean_probability": pl.Float64,
+        "predicted_boolean_probability": pl.Float32,
     }
 
 
@@ -202,3 +203,27 @@ def test_only_parquet_files_and_our_own_loaders_are_taken(cohort):
         model.predict_step = lambda batch, batch_idx, dataloader_idx=0: batch.code
         with pytest.raises(SettingError, match="cannot tell which samples"):
             predict(model, loaders)
+
+
+def test_meds_evaluation_accepts_the_classifiers_file(cohort):
+    schema = pytest.importorskip("meds_evaluation.schema").PredictionSchema
+    data = cohort.data(labelled=True)
+    table = predict(MEDSClassifier(data.vocab_size), data).to_arrow()
+    schema.validate(table)
+    assert len(table) == len(data.predict_dataset)
+
+
+def test_a_stock_writer_can_save_and_load_its_batch_indices(cohort):
+    class Saving(BasePredictionWriter):
+        def write_on_batch_end(self, trainer, model, prediction, batch_indices, *_):
+            torch.save(batch_indices, "batch.pt")
+
+        def write_on_epoch_end(self, trainer, model, predictions, batch_indices):
+            torch.save(batch_indices, "epoch.pt")
+
+    found = trainer(callbacks=[Saving("batch_and_epoch")]).predict(
+        Probe(), cohort.data(batch_size=2)
+    )
+    served = [batch["number"].tolist() for batch in found]
+    assert torch.load("epoch.pt", weights_only=True) == [served]
+    assert torch.load("batch.pt", weights_only=True) == served[-1]
