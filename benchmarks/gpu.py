@@ -16,17 +16,12 @@ from benchmarks.cohort import write_cohort
 from meds_lightning import MEDSDataModule, TimeGapTokens
 from meds_lightning.models import CausalLM
 
-MODES = {
-    "`packed`": {"batch_mode": "packed"},
-    "`group_by_length`": {"group_by_length": True},
-}
-
 
 @dataclass(frozen=True)
 class Size:
     """By default, a Llama of 12 layers of width 768, on the long records of `benchmarks.cohort`."""
 
-    n_subjects: int = 4_000
+    n_subjects: int = 10_000
     width: int = 768
     n_layers: int = 12
     max_seq_len: int = 2048
@@ -115,8 +110,12 @@ def measure(workdir: Path, accelerator: str, size: Size) -> list[tuple[str, str]
         "num_hidden_layers": size.n_layers,
         "num_attention_heads": max(size.width // 64, 1),
     }
+    modes = {
+        "one full window a row": {"min_seq_len": size.max_seq_len},
+        "`packed`": {"batch_mode": "packed"},
+    }
     rows = []
-    for mode, settings in MODES.items():
+    for mode, settings in modes.items():
         data = MEDSDataModule(
             workdir / "cohort",
             transforms=[TimeGapTokens()],

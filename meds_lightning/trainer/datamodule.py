@@ -35,9 +35,10 @@ class DataModule(ServingDataModule[D], CheckpointData):  # type: ignore[misc]
         has_started = self.trainer and self.trainer.fit_loop.total_batch_idx >= 0
         if self._run and has_started:
             state |= {"run": self._run, "data": self._describe_data()}
-            if self.trainer and self.trainer.reload_dataloaders_every_n_epochs:
+            trainer: Any = self.trainer
+            if trainer.reload_dataloaders_every_n_epochs:
                 state["reload"] = {
-                    "last epoch": max(self.trainer.fit_loop._last_train_dl_reload_epoch, 0),
+                    "last epoch": max(trainer.fit_loop._last_train_dl_reload_epoch, 0),
                     "next global batch size": self.batch_size * self._ranks()().size,
                 }
         return state

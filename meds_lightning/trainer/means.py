@@ -81,7 +81,7 @@ class _Accumulation(OwnCallback):
         self._guess, self._counts = None, []
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _mean_count(losses: Tensor) -> Tensor:
     """float32, on the device of the losses. `strategy.reduce` would call a barrier first."""
     count = torch.full((), losses.numel(), dtype=torch.int64, device=losses.device)

@@ -148,7 +148,8 @@ def test_the_benchmark_reports_a_share_of_each_step(tmp_path, device):
     figures = [figure for _, figure in measure(tmp_path, device, tiny)]
     shares = [float(re.search(r"([\d.]+)% of a step waits", each)[1]) for each in figures]
     assert len(shares) == 2
-    assert int(figures[0].split()[0]) > 0.75 * tiny.max_seq_len
+    assert int(figures[0].split()[0]) == tiny.max_seq_len
+    assert int(figures[1].split()[0]) > 0.75 * tiny.max_seq_len
     assert all(0 <= share <= 100 for share in shares)
 
 
