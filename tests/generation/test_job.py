@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 import torch
-from lightning.pytorch import callbacks
+from lightning.pytorch import Callback, callbacks
 
 from meds_lightning import NextCodeModel
 from meds_lightning.errors import MismatchError, SettingError, SettingWarning
@@ -110,11 +110,11 @@ def test_a_crash_while_the_tables_are_written_loses_no_future(data, monkeypatch)
 def test_what_was_damaged_or_deleted_is_drawn_again(data):
     expected = files(generate(ward_chain(data), data, "whole", **TASK))
     crash(data)
-    part = Path("out/unfinished/10-20.safetensors")
+    part = Path("out/unfinished/10-15.safetensors")
     part.write_bytes(part.read_bytes()[:-8])
     model = ward_chain(data)
     assert files(generate(model, data, **TASK)) == expected
-    assert subjects_seen(model) == {3, 4, 5, 6, 7}
+    assert subjects_seen(model) == {3, 5, 6, 7}
     Path("out/trajectories/held_out/3.parquet").unlink()
     assert files(generate(model, data, **TASK)) == expected
 
@@ -184,8 +184,13 @@ def test_the_same_weights_in_other_heads_are_refused(data):
 
 
 def test_a_job_that_did_nothing_gives_way(data):
-    data.batch_size = 7
-    crash(data, seed=1)
+    class Kill(Callback):
+        def on_predict_batch_start(self, *_):
+            raise Killed
+
+    with pytest.raises(Killed):
+        generate(ward_chain(data), data, options={"callbacks": [Kill()]}, seed=1, **TASK)
+    assert Path("out/futures.json").exists()
     assert (generate(ward_chain(data), data, **TASK) / "predictions.parquet").exists()
 
 
