@@ -26,7 +26,7 @@ def color(number: int) -> str:
 
 def lengths_plot(bins: list[pl.DataFrame], max_seq_len: int, unit: str) -> str:
     """For each split, the share of its samples that a window of each length would hold whole."""
-    axes = _axes(5.2, 2.9)
+    axes = new_axes(5.2, 2.9)
     for number, frame in enumerate(bins):
         fits = frame.select("longest", pl.col("samples").cum_sum() / pl.col("samples").sum())
         fits = fits.drop_nulls().filter(pl.col("longest") > 0)
@@ -38,20 +38,20 @@ def lengths_plot(bins: list[pl.DataFrame], max_seq_len: int, unit: str) -> str:
     axes.xaxis.set_major_formatter("{x:,.10g}")
     axes.yaxis.set_major_formatter("{x:.0%}")
     axes.grid(color=_GRID)
-    return _url(axes)
+    return as_url(axes)
 
 
 def values_plot(bins: pl.DataFrame) -> str:
     lower, upper, share = bins.select("lower", "upper", "share").to_numpy().T
-    axes = _axes(2.6, 1.25)
+    axes = new_axes(2.6, 1.25)
     axes.stairs(share / (upper - lower), np.append(lower, upper[-1]), fill=True, color=_COLORS[0])
     axes.spines["left"].set_visible(False)
     axes.set_yticks([])
     axes.locator_params(axis="x", nbins=4)
-    return _url(axes)
+    return as_url(axes)
 
 
-def _axes(width: float, height: float) -> "Axes":
+def new_axes(width: float, height: float) -> "Axes":
     # Not pyplot, which would choose a backend and keep every figure.
     figure = import_extra("matplotlib.figure", "report").Figure((width, height), layout="tight")
     axes = figure.subplots()
@@ -61,7 +61,7 @@ def _axes(width: float, height: float) -> "Axes":
     return axes
 
 
-def _url(axes: "Axes") -> str:
+def as_url(axes: "Axes") -> str:
     image = io.BytesIO()
     cast("Figure", axes.figure).savefig(
         image, format="svg", transparent=True, metadata={"Date": None}

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -55,9 +56,22 @@ def reshard(source: Path, out: Path) -> Resharded:
 
     `out` appears whole or not at all.
     """
-    files, target = find_dataset_files(source), out.resolve()
-    if target.is_relative_to(source.resolve()):
-        raise SettingError(f"{out} is within {source}, and would be read as data. Name another.")
+    files = find_dataset_files(source)
+    with staged(out, [source], list(files.shards.values())) as (folder, workspace, executor):
+        return _write(source, files, workspace, folder, executor)
+
+
+@contextmanager
+def staged(
+    out: Path, sources: list[Path], files: list[Path]
+) -> Iterator[tuple[Path, Workspace, Executor]]:
+    """A folder to make, which becomes `out` once it is whole, and is as private as those files."""
+    target = out.resolve()
+    for source in sources:
+        if target.is_relative_to(source.resolve()):
+            raise SettingError(
+                f"{out} is within {source}, and would be read as data. Name another."
+            )
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise SettingError(f"{out} exists and is not an empty folder. Remove it, or name another.")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -66,32 +80,31 @@ def reshard(source: Path, out: Path) -> Resharded:
         open_executor(None) as executor,
     ):
         workspace = Workspace(Path(temporary))
-        result = _write(source, files, workspace, workspace.root / "out", executor)
-        Access.of(files.shards.values(), target.parent).restrict_all(workspace.root / "out")
+        yield workspace.root / "out", workspace, executor
+        Access.of(files, target.parent).restrict_all(workspace.root / "out")
         if target.exists():
             target.rmdir()
         (workspace.root / "out").rename(target)
-    return result
 
 
 def _write(
     source: Path, files: DatasetFiles, workspace: Workspace, out: Path, executor: Executor
 ) -> Resharded:
-    by_file = _sort(list(files.shards.values()), workspace, executor)
+    by_file = sort_files(list(files.shards.values()), workspace, executor)
     if not (runs := [run for own in by_file.values() for run in own]):
         raise DataError(f"The files in {source} have no rows. Check what wrote them.")
     tally, counts = tally_of(by_file), count_rows(runs, source)
     _write_metadata(files, by_file, out)
-    merges, schema = plan_merges(runs, counts), _common_schema(by_file)
-    _refuse_lossy_types(by_file, schema)
+    merges, schema = plan_merges(runs, counts), common_schema(by_file)
+    refuse_lossy_types(by_file, schema)
     (data := out / meds.data_subdirectory).mkdir()
     paths = (data / f"{number:05}.parquet" for number in range(len(merges)))
-    write = partial(_write_shard, schema=schema, zoned=bool(times_are_zoned(tally)))
+    write = partial(write_shard, schema=schema, zoned=bool(times_are_zoned(tally)))
     run_all([partial(write, *it) for it in zip(merges, paths, strict=True)], executor, "Writing")
     return Resharded(len(by_file), len(merges), len(counts), int(counts["n_rows"].sum()), tally)
 
 
-def _sort(paths: list[Path], workspace: Workspace, executor: Executor) -> RunsByFile:
+def sort_files(paths: list[Path], workspace: Workspace, executor: Executor) -> RunsByFile:
     shards = list(map(Shard, executor.map(Fingerprint.of, paths)))
     names = (name for shard in shards for name in shard.column_names() if name not in _NOT_EXTRA)
     extra = list(dict.fromkeys(names))
@@ -107,7 +120,7 @@ def _sort(paths: list[Path], workspace: Workspace, executor: Executor) -> RunsBy
     return runs
 
 
-def _common_schema(by_file: RunsByFile) -> pl.Schema:
+def common_schema(by_file: RunsByFile) -> pl.Schema:
     """For each column, a type that holds what every file has in it."""
     common = pl.DataFrame()
     for path, runs in by_file.items():
@@ -122,7 +135,7 @@ def _common_schema(by_file: RunsByFile) -> pl.Schema:
     return common.schema
 
 
-def _refuse_lossy_types(by_file: RunsByFile, schema: pl.Schema) -> None:
+def refuse_lossy_types(by_file: RunsByFile, schema: pl.Schema) -> None:
     """Numbers in one file make numbers of another's times, and floats round a 64-bit id."""
     names = [name for name in schema if schema[name].is_numeric() and name not in ROW_SCHEMA]
     if not names:
@@ -144,7 +157,7 @@ def _is_lossy(column: pl.Series, common: pl.DataType) -> bool:
     return column.dtype.is_temporal() and column.null_count() < len(column)
 
 
-def _write_shard(merge: Merge, path: Path, schema: pl.Schema, zoned: bool) -> None:
+def write_shard(merge: Merge, path: Path, schema: pl.Schema, zoned: bool) -> None:
     rows = merge.read().to_frame().cast(schema)
     if zoned:  # As the labels' times are.
         rows = rows.with_columns(pl.col("time").dt.replace_time_zone("UTC"))
@@ -172,7 +185,7 @@ def _write_metadata(files: DatasetFiles, by_file: RunsByFile, out: Path) -> None
     beside = (path.with_name(about.name) for path in (files.codes_file, files.split_file) if path)
     given = next(filter(Path.is_file, beside), None)
     about.write_bytes(given.read_bytes() if given else _about())
-    if (splits := _splits(files, by_file)) is not None:
+    if (splits := read_splits(files, by_file)) is not None:
         table = splits.to_arrow().cast(meds.SubjectSplitSchema.schema())
         pq.write_table(table, out / meds.subject_splits_filepath)
 
@@ -183,7 +196,7 @@ def _about() -> bytes:
     ).encode()
 
 
-def _splits(files: DatasetFiles, by_file: RunsByFile) -> pl.DataFrame | None:
+def read_splits(files: DatasetFiles, by_file: RunsByFile) -> pl.DataFrame | None:
     """The split file's or, without one, those that folders name. None is made up."""
     if files.split_file:
         return read_split_file(files.split_file)

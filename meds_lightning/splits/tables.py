@@ -25,7 +25,7 @@ def read_strata(path: Path, ids: pl.Series) -> pl.Series:
     if not path.is_dir():
         columns = read_participants(path)
         if "prediction_time" not in columns.table.column_names:
-            return _read_values(columns, ids, "stratify")
+            return read_values(columns, ids, "stratify")
     labels = _read_truths(path)
     outcomes = labels.group_by("subject_id").agg(value=pl.col(_TRUTH).any())
     if ids.dtype == pl.String:
@@ -57,10 +57,10 @@ def _not_boolean(path: Path) -> DataError:
 def read_groups(path: Path, ids: pl.Series) -> pl.Series:
     if path.is_dir():
         raise DataError(f"groups is {path}, which is a folder. Pass one parquet or CSV file.")
-    return _read_values(read_participants(path), ids, "groups")
+    return read_values(read_participants(path), ids, "groups")
 
 
-def _read_values(columns: Columns, ids: pl.Series, argument: str) -> pl.Series:
+def read_values(columns: Columns, ids: pl.Series, argument: str) -> pl.Series:
     path, names = columns.path, columns.table.column_names
     require(path, names, key := id_column(names))
     others = [name for name in names if name != key and not _PANDAS_INDEX.fullmatch(name)]
