@@ -16,7 +16,7 @@ from meds_lightning.findings import (
 from meds_lightning.fit.columns import SourceColumn
 from meds_lightning.fit.learnt import Fit, load_fit
 from meds_lightning.fit.pipeline import DROPPED, Pipeline
-from meds_lightning.source import CodedRows, Timeline, index_in_sorted
+from meds_lightning.source import CodedRows, Timeline
 from meds_lightning.source.cuts import Cuts
 from meds_lightning.store import EncodedShard, join_values, lay_out
 from meds_lightning.store.columns import VALUE
@@ -73,19 +73,18 @@ def encode(
     pipeline, tally = fit.pipeline(transforms), Tally()
     rows = _transform(pipeline, members, rows, cuts, tally, {column.name for column in columns})
     if fit.drops_unknown:
-        is_unknown = pl.Series(index_in_sorted(rows.codes, fit.table["code"]) < 0)
+        is_unknown = pl.Series(fit.rows_of(rows.codes) < 0)
         rows = pipeline.drop_unknown(rows, is_unknown, tally)
     at_midnight = rows.timeline.is_at_midnight()
     rows, cut = pipeline.finish(rows, cuts, tally), cuts.owners
 
-    entry = index_in_sorted(rows.codes, fit.table["code"])
-    # As `Vocabulary` numbers them: after padding, and with the unknown code last.
-    ids = np.where(entry < 0, len(fit.table), entry) + 1
+    entry = fit.rows_of(rows.codes)
+    ids = np.where(entry < 0, fit.unknown_id, entry + 1)  # 0 is padding.
     code = ids.astype(np.min_scalar_type(len(fit.table) + 1)).take(rows.code)
     value, n_masked = _normalized(rows, fit.table, entry)
 
     timeline = rows.timeline
-    stored = np.diff(np.searchsorted(np.flatnonzero(code > len(fit.table)), timeline.subject_rows))
+    stored = np.diff(np.searchsorted(np.flatnonzero(code == fit.unknown_id), timeline.subject_rows))
     owners = np.searchsorted(
         timeline.subject_id, np.concatenate([cut[:0], *tally.subjects[DROPPED]])
     )

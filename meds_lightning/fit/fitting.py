@@ -19,7 +19,8 @@ from meds_lightning.fit.columns import (
     mixes_text_and_numbers,
     summarize_column,
 )
-from meds_lightning.fit.learnt import load_summary
+from meds_lightning.fit.extension import extend_summary
+from meds_lightning.fit.learnt import Fit, load_summary
 from meds_lightning.fit.pipeline import FittedTransform, Pipeline, check_columns
 from meds_lightning.fit.vocabulary import build_table
 from meds_lightning.source import CodedRows
@@ -98,8 +99,9 @@ def _quartiles(sample: ValueSample) -> pl.DataFrame:
     return pl.DataFrame({"code": sample.codes, "center": median, "scale": high - low})
 
 
-def _merge(transform: Transform, summaries: Summaries) -> bytes:
-    return frame_bytes(_storable(transform.merge(summaries), transform.merge))
+def _merge(transform: Transform, summaries: Summaries, earlier: Fit | None, number: int) -> bytes:
+    merged = _storable(transform.merge(summaries), transform.merge)
+    return frame_bytes(extend_summary(earlier, number, merged) if earlier else merged)
 
 
 def _storable(summary: object, maker: Callable[..., Any]) -> pl.DataFrame:
@@ -123,17 +125,25 @@ class Fitter:
         normalization: str,
         drops_unknown: bool,
         columns: Sequence[SourceColumn],
+        earlier: Fit | None = None,
     ) -> tuple[tuple[pl.DataFrame | None, ...], pl.DataFrame, tuple[pl.DataFrame, ...]]:
-        """Each transform's summary, the vocabulary's table, and what is known of each column."""
+        """Each transform's summary, the vocabulary's table, and what is known of each column.
+
+        The summaries of an `earlier` fit stay, and gain only the rows of new codes.
+        """
         so_far = _SoFar((), drops_unknown)
         for number, transform in enumerate(transforms):
             path = None
-            if learns(transform):
+            kept = earlier.summaries[number] if earlier else None
+            if kept is not None and not transform.pipeline_traits.learns_by_code:
+                path = self.workspace.scratch / f"summary-{number}-kept.arrow"
+                self.workspace.make(path, partial(frame_bytes, kept))
+            elif learns(transform):
                 name = f"{number}-{type(transform).__name__}"
                 summarize = partial(_summarize_for, transform)
                 summaries = self._pass(name, so_far.needed_by(transform), summarize, finished=False)
                 path = self.workspace.scratch / f"summary-{name}.arrow"
-                self.workspace.make(path, partial(_merge, transform, summaries))
+                self.workspace.make(path, partial(_merge, transform, summaries, earlier, number))
             so_far = replace(so_far, steps=(*so_far.steps, (transform, path)))
 
         codes = merge_codes(self._pass("codes", so_far, summarize_codes, finished=True))

@@ -32,7 +32,8 @@ class Vocabulary:
     """The ids of codes. Get it from `data.vocabulary`: users never construct one.
 
     `vocabulary["HR"]` is the id of a code, and `len(vocabulary)` is the number of ids. 0 is
-    padding, the codes follow in sorted order, and the unknown code, if any, is last.
+    padding, the codes follow in sorted order, and the unknown code, if any, is next. Codes that
+    `extend_fit` has added come after it.
     """
 
     def __init__(
@@ -43,9 +44,11 @@ class Vocabulary:
     ) -> None:
         self._table, self._descriptions = table, descriptions
         self._codes = table["code"]
-        self.unknown_index = len(table) + 1 if has_unknown else None
+        is_last = has_unknown and not self._codes.has_nulls()  # Else a row keeps its place.
+        place = len(table) if is_last else self._codes.is_null().arg_max()
+        self.unknown_index = int(place or 0) + 1 if has_unknown else None
         """None if unknown codes are dropped."""
-        ends = (1, int(has_unknown))
+        ends = (1, int(is_last))
         self._center = np.pad(table["center"].to_numpy(), ends, constant_values=np.nan)
         self._scale = np.pad(table["scale"].to_numpy(), ends, constant_values=np.nan)
 
@@ -61,10 +64,10 @@ class Vocabulary:
 
     def __iter__(self) -> Iterator[str]:
         """The codes, in the order of their ids."""
-        return iter(self._codes)
+        return iter(self._codes.drop_nulls())
 
     def __repr__(self) -> str:
-        return f"Vocabulary({len(self._codes):,} codes, unknown_index={self.unknown_index})"
+        return f"Vocabulary({self._codes.count():,} codes, unknown_index={self.unknown_index})"
 
     def decode(self, ids: Any) -> Any:
         """The codes of an id, or of a list, array or tensor of them, in lists nested likewise."""
@@ -91,7 +94,10 @@ class Vocabulary:
 
         `source_code` is the code in the data that a token stands for, and null if there is none.
         """
-        table, given = self._table.drop("n_static_values", strict=False), pl.lit(None, pl.String)
+        table, given = (
+            self._table.drop("n_static_values", "n_trainers", strict=False),
+            pl.lit(None, pl.String),
+        )
         own = pl.col("description") if "description" in table.columns else given
         if self._descriptions is not None and len(known := self._descriptions()):
             given = pl.coalesce("source_code", "code").replace_strict(
@@ -99,7 +105,10 @@ class Vocabulary:
             )
         table = table.select(pl.exclude("description"), description=pl.coalesce(own, given))
         special = pl.DataFrame({"code": [PAD, UNKNOWN]})
-        rows = pl.concat([special[:1], table, special[1:]], how="diagonal")
+        rows = pl.concat(
+            [special[:1], table.with_columns(pl.col("code").fill_null(UNKNOWN)), special[1:]],
+            how="diagonal",
+        )
         rows = rows.head(len(self)).with_columns(pl.col(_COUNTS).fill_null(0))
         return rows.select(pl.int_range(pl.len()).alias("index"), pl.all())
 
@@ -112,8 +121,8 @@ class Vocabulary:
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return {code: index for index, code in enumerate(self._codes, 1)}
+        return {code: index for index, code in enumerate(self._codes, 1) if code is not None}
 
     @cached_property
     def _names(self) -> Array:
-        return np.array([PAD, *self._codes, UNKNOWN], dtype=object)
+        return np.array([PAD, *self._codes.fill_null(UNKNOWN), UNKNOWN], dtype=object)
