@@ -4,6 +4,8 @@ data:
   init_args:
     data_dir: runs/demo/cohort
     task_labels_dir: runs/demo/cohort/labels/mortality
+    transforms:
+      - class_path: SortEvents
     max_seq_len: 128
     batch_size: 64
 model: MEDSClassifier

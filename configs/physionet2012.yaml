@@ -8,6 +8,7 @@ data:
     task_labels_dir: data/physionet2012/labels/mortality
     cache_dir: .cache/physionet2012
     transforms:
+      - class_path: SortEvents
       - class_path: ClipOutliers
     max_seq_len: 1024
     batch_size: 64

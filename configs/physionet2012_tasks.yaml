@@ -12,6 +12,7 @@ data:
       stay_days: data/physionet2012/labels/stay_days
     cache_dir: .cache/physionet2012
     transforms:
+      - class_path: SortEvents
       - class_path: ClipOutliers
     max_seq_len: 1024
     batch_size: 64

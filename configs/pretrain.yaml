@@ -8,6 +8,7 @@ data:
     data_dir: data/mimic_iv_demo
     cache_dir: .cache/mimic_iv_demo
     transforms:
+      - class_path: SortEvents
       - class_path: RollUpCodes
         init_args: {codes: ^DIAGNOSIS, min_subjects: 10}
       - class_path: FilterRareCodes

@@ -6,6 +6,7 @@ data:
   init_args:
     data_dir: runs/demo/cohort
     transforms:
+      - class_path: SortEvents
       - class_path: QuantileBins
         init_args: {n_bins: 5}
       - class_path: TimeGapTokens

@@ -159,7 +159,7 @@ class CachedEvents:
     @cached_property
     def shift(self) -> pl.DataFrame:
         """Each split, and all subjects together, compared with the fit."""
-        return compare(self.fit, self.profiler.read(), self.sizes)
+        return compare(self.fit, self.transforms, self.profiler.read(), self.sizes)
 
     @cached_property
     def unlike_fit(self) -> str | None:
@@ -169,7 +169,7 @@ class CachedEvents:
         n_unknown, n_rows = self.subjects.select("n_unknown", "n_rows").sum().row(0)
         # On the fit's own data, it is the fit's filters that made rows unknown.
         foreign_share = 0 if self.is_fitted_here else min(n_unknown / n_rows, 1)
-        return describe(self.shift, foreign_share)
+        return describe(self.shift, foreign_share, self.profiler.other_order())
 
     @property
     def has_other_units(self) -> bool:

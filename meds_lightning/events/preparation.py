@@ -4,7 +4,7 @@ import hashlib
 import json
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,16 +16,20 @@ from meds_lightning.cohort.identities import roster_of
 from meds_lightning.cohort.source import MAX_SHARDS, Source
 from meds_lightning.errors import CacheError, DataError
 from meds_lightning.events.entry import FIT, SUBJECTS, CachedEvents
+from meds_lightning.events.original_ids import at_their_sites, find_original_ids
 from meds_lightning.findings import (
     to_json,
 )
 from meds_lightning.fit.columns import SourceColumn
 from meds_lightning.fit.encoding import encode_part
+from meds_lightning.fit.extension import extend, new_columns
 from meds_lightning.fit.fitting import Fitter
-from meds_lightning.fit.learnt import Fit, forget_loaded, identify_all
+from meds_lightning.fit.learnt import Fit, Trainers, forget_loaded, identify_all
+from meds_lightning.fit.order import habits_of, order_matters, sample_order
 from meds_lightning.fit.pipeline import TRACES, extra_columns
 from meds_lightning.fit.recipe import FitRecipe
 from meds_lightning.fit.saved import SavedFit
+from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.settings.user_code import identify_code
 from meds_lightning.store import EncodedShard, shard_name
 from meds_lightning.transforms import Transform
@@ -41,8 +45,12 @@ def prepare_events(source: Source, recipe: FitRecipe, saved: SavedFit | None) ->
     if saved:
         recipe = recipe.following(saved.of_events)
         settings["fitted_from"] = hashlib.sha256(saved.content).hexdigest()
-        if recipe.columns:
+        if recipe.extends:
+            settings["extended_with"] = [list(column) for column in recipe.columns]
+        elif recipe.columns:
             settings["served_columns"] = [saved.of_events.column(c).number for c in recipe.columns]
+    if original_ids := find_original_ids(source):
+        settings["original_ids"] = source.cache.fingerprint([original_ids])[0].sha256
     settings |= source.map_identity | identify_code(source.split, recipe.transforms)
     columns = extra_columns(recipe.transforms, recipe.columns)
 
@@ -51,7 +59,7 @@ def prepare_events(source: Source, recipe: FitRecipe, saved: SavedFit | None) ->
         try:
             with source.open_cohort(columns, workspace) as (cohort, executor):
                 steps = _EventBuild(source, recipe.transforms, recipe.columns, workspace, executor)
-                return steps.run(cohort, fit_settings, saved)
+                return steps.run(cohort, fit_settings, saved, recipe.extends)
         finally:
             forget_loaded()
 
@@ -73,12 +81,15 @@ class _EventBuild:
     executor: Executor
 
     def run(
-        self, cohort: Cohort, fit_settings: dict[str, Any], saved: SavedFit | None
+        self, cohort: Cohort, fit_settings: dict[str, Any], saved: SavedFit | None, extends: bool
     ) -> dict[str, Any]:
         root = self.workspace.root
-        self.workspace.make(
-            root / FIT, lambda: saved.content if saved else self._fit(cohort, fit_settings)
-        )
+        if saved is None:
+            self.workspace.make(root / FIT, lambda: self._fit(cohort, fit_settings).to_bytes())
+        elif extends:
+            self.workspace.make(root / FIT, partial(self._extend, cohort, saved))
+        else:
+            self.workspace.make(root / FIT, lambda: saved.content)
         may_share = 2 * len(cohort.parts) <= MAX_SHARDS  # Sharing takes a second map for each.
         encode = partial(
             encode_part,
@@ -126,15 +137,33 @@ class _EventBuild:
             "digests": cohort.digests(),
         }
 
-    def _fit(self, cohort: Cohort, settings: dict[str, Any]) -> bytes:
+    def _fit(self, cohort: Cohort, settings: dict[str, Any]) -> Fit:
+        fit = self._learn(cohort, settings, None)
+        if not order_matters(self.transforms):
+            return fit
+        trainers = cohort.subjects.filter(split=TRAIN)["subject_id"]
+        return replace(fit, habits=habits_of(sample_order(cohort.parts, trainers)))
+
+    def _extend(self, cohort: Cohort, saved: SavedFit) -> bytes:
+        earlier = saved.of_events
+        columns = [list(column) for column in new_columns(earlier, self.columns)]
+        extended = extend(
+            earlier, self._learn(cohort, earlier.settings | {"columns": columns}, earlier)
+        )
+        return extended.to_bytes() if extended else saved.content
+
+    def _learn(self, cohort: Cohort, settings: dict[str, Any], earlier: Fit | None) -> Fit:
         self.source.require_training(cohort)
         fitter = Fitter(cohort.parts, self.workspace, self.executor)
         drops_unknown = settings["unknown_codes"] == "drop"
+        columns = [SourceColumn(*column) for column in settings.get("columns", ())]
         summaries, table, known = fitter.fit(
-            self.transforms, settings["normalization"], drops_unknown, self.columns
+            self.transforms, settings["normalization"], drops_unknown, columns, earlier
         )
         origin, trainers = self.source.describe_origin(cohort), roster_of(cohort.subjects)
-        return Fit(settings, origin, summaries, table, trainers, known).to_bytes()
+        sites = at_their_sites(self.source, cohort.subjects)
+        others = tuple(Trainers(origin, roster_of(site)) for site in sites)
+        return Fit(settings, origin, summaries, table, trainers, known, other_trainers=others)
 
     def _check_transforms(self, settings: dict[str, Any]) -> None:
         then, now = settings["transforms"], identify_all(self.transforms)

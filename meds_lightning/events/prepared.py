@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from meds_lightning.events.entry import FIT, SUBJECTS, CachedEvents
 from meds_lightning.events.fields.base import EventClock
 from meds_lightning.events.fields.clock_columns import ClockColumns
 from meds_lightning.events.labelling import LabelFiles
+from meds_lightning.events.original_ids import at_their_sites
 from meds_lightning.events.tables import TableCache
 from meds_lightning.findings import (
     Finding,
@@ -34,7 +35,7 @@ from meds_lightning.labels.task import Task
 from meds_lightning.loading.guard import Objection
 from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.stamp import Stamp
-from meds_lightning.loading.subjects import Subjects, Training, as_records
+from meds_lightning.loading.subjects import Alias, Subjects, Training, as_records
 from meds_lightning.settings.split_names import ALL, HELD_OUT
 from meds_lightning.splits import Split, TemporalSplit
 from meds_lightning.store import Store
@@ -92,9 +93,16 @@ class PreparedEvents:
     def identities(self) -> Subjects:
         events = self.events
         table, digests = events.entry.file(SUBJECTS), events.entry.result["digests"]
-        return identities_of(
-            events.subjects, table, digests, self.source_digest, events.source.split
+        identify = partial(
+            identities_of,
+            table=table,
+            digests=digests,
+            files=self.source_digest,
+            split=events.source.split,
         )
+        sites = at_their_sites(events.source, events.subjects)
+        aliases = tuple(Alias(site["row"].to_numpy(), identify(site).records) for site in sites)
+        return replace(identify(events.subjects), aliases=aliases)
 
     @cached_property
     def stamp(self) -> Stamp:
@@ -103,7 +111,12 @@ class PreparedEvents:
         if not events.fitted_from:  # The fit knows its split's tables by content, and not by path.
             training = self.identities.training
         roster = None if trainers is None else as_records(trainers.to_dict())
-        return Stamp.of_fit(self.signature, events.saved_fit, training, roster)
+        stamp = Stamp.of_fit(self.signature, events.saved_fit, training, roster)
+        for origin, others in events.fit.other_trainers:
+            theirs = Training.of_origin(origin) if events.fitted_from else training
+            other = Stamp.of_fit(self.signature, b"", theirs, as_records(others.to_dict()))
+            stamp = stamp.also_trained_by(other)
+        return replace(stamp, extends=dict(events.fit.extends))
 
     @cached_property
     def flaws(self) -> list[Objection]:
@@ -187,7 +200,7 @@ class PreparedEvents:
 
     def _is_held_out_unseen(self) -> bool:
         """As it is where folds share one held_out."""
-        [training], subjects = self.stamp.trainings, self.events.subjects
+        training, subjects = self.stamp.trainings[-1], self.events.subjects
         trainers = self.identities.find(training, self.stamp.private.rosters)
         held_out = subjects.filter(split=HELD_OUT)["subject_id"].to_numpy()
         return trainers is not None and len(held_out) > 0 and not np.isin(held_out, trainers).any()

@@ -24,14 +24,15 @@ from meds_lightning.cohort.parts import CohortPart
 from meds_lightning.cohort.source import Source
 from meds_lightning.fit import comparison
 from meds_lightning.fit.learnt import Fit, forget_loaded, load_fit
-from meds_lightning.source import CodedRows, factorize, index_in_sorted
+from meds_lightning.fit.order import describe_other_order, sample_order
+from meds_lightning.source import CodedRows, factorize
 from meds_lightning.source.cuts import Cuts
 from meds_lightning.transforms import Transform
-from meds_lightning.transforms.coded import runs_coded
+from meds_lightning.transforms.coded import pattern_of, runs_coded
 from meds_lightning.transforms.quantiles import sample_values
 from meds_lightning.transforms.statistics import count_codes
 
-VERSION = 1
+VERSION = 2
 _FILE = "profile.arrow"
 
 
@@ -63,6 +64,10 @@ class Profiler:
         """
         return read_frame(self.entry().file(_FILE))
 
+    def other_order(self) -> str | None:
+        """The finding that the rows of an event come in another order than in training."""
+        return self.entry().result["other_order"]
+
     def _build(self, workspace: Workspace) -> dict[str, Any]:
         fit_path = self.events.file(self.fit_name)
         with self.source.open_cohort(self.columns, workspace) as (cohort, pool):
@@ -73,9 +78,13 @@ class Profiler:
                         (split, partial(_summarize, part, split, fit_path, self.transforms))
                     )
             profile = comparison.profile_splits(pieces, workspace, pool)
+            habits, other_order = load_fit(fit_path).habits, None
+            if habits is not None:
+                order = sample_order(cohort.parts, cohort.subjects["subject_id"])
+                other_order = describe_other_order(habits, order)
         forget_loaded()
         workspace.make(workspace.root / _FILE, partial(frame_bytes, profile))
-        return {}
+        return {"other_order": other_order}
 
 
 def _summarize(
@@ -84,9 +93,15 @@ def _summarize(
     rows, cuts = part.read(part.members().filter(pl.col("split").eq_missing(split)))
     fit = load_fit(fit_path)
     unbinned = list(takewhile(lambda each: not each.pipeline_traits.bins_values, transforms))
-    values = _in_terms_of(fit, unbinned, rows, cuts)
+    return summarize_rows(
+        _in_terms_of(fit, transforms, rows, cuts), _in_terms_of(fit, unbinned, rows, cuts)
+    )
+
+
+def summarize_rows(rows: CodedRows, values: CodedRows) -> bytes:
+    """A piece of a profile: the codes of `rows`, and their `values` before any bins."""
     valued = count_codes(values.filter(~np.isnan(values.value)))
-    summary = count_codes(_in_terms_of(fit, transforms, rows, cuts)).drop("count")
+    summary = count_codes(rows).drop("count")
     for more in (valued.select("code", n_valued="n_subjects"), sample_values(values)):
         summary = summary.join(more, on="code", how="left")
     return frame_bytes(summary.sort("code"), compressed=False)
@@ -95,14 +110,17 @@ def _summarize(
 def _in_terms_of(
     fit: Fit, transforms: Sequence[Transform], rows: CodedRows, cuts: Cuts
 ) -> CodedRows:
-    """A user's own transform may rename or convert, and the fit knows only the result."""
+    """A transform may merge, rename or convert, and the fit knows only the result."""
     own = [n for n, transform in enumerate(transforms, 1) if not runs_coded(transform)]
-    if not own:
+    pipeline, n_needed = fit.pipeline(transforms), max(own, default=0)
+    steps = tuple(step for step in pipeline.steps[:n_needed] if not step.traits.clips_values)
+    for step in takewhile(lambda step: not step.traits.bins_values, pipeline.steps[n_needed:]):
+        if step.traits.selects_by_pattern and not step.traits.drops_rows:  # It merges codes.
+            steps += (step,)
+    if not steps:
         return rows
-    pipeline = fit.pipeline(transforms[: own[-1]])
-    steps = tuple(step for step in pipeline.steps if not step.traits.clips_values)
     rows = replace(pipeline, steps=steps).apply(rows, cuts, None)
-    at = pl.Series(index_in_sorted(rows.codes, fit.table["code"])).replace(-1, None)
+    at = pl.Series(fit.rows_of(rows.codes)).replace(-1, None)
     codes, number = factorize(
         fit.table["source_code"].gather(at).zip_with(at.is_not_null(), rows.codes)
     )
@@ -115,14 +133,46 @@ REMEDY = (
 )
 
 
-def compare(fit: Fit, profile: pl.DataFrame, sizes: Mapping[str, int]) -> pl.DataFrame:
-    return comparison.compare(reference_of(fit), fit.n_trainers, profile, sizes)
+ORDER_REMEDY = (
+    "A sequence model has learnt the order of the rows within an event. Write them in the order "
+    "of training, or train with SortEvents() among the transforms."
+)
 
 
-def describe(table: pl.DataFrame, foreign_share: float) -> str | None:
+def compare(
+    fit: Fit, transforms: Sequence[Transform], profile: pl.DataFrame, sizes: Mapping[str, int]
+) -> pl.DataFrame:
+    reference = reference_of(fit)
+    lacking = profile.select("code").unique().join(reference, on="code", how="anti")
+    lacking = lacking.with_columns(at_most=_most_trainers(fit, transforms, reference))
+    reference = pl.concat([reference, lacking], how="diagonal_relaxed")
+    table = comparison.compare(reference, fit.n_trainers, profile, sizes)
+    return table.filter((pl.col("n_trainers") > 0) | (pl.col("n_subjects") > 0))
+
+
+def _most_trainers(fit: Fit, transforms: Sequence[Transform], reference: pl.DataFrame) -> pl.Expr:
+    """How many training subjects may have had a `code` that a transform kept from the fit."""
+    most, is_binned = pl.lit(0), False
+    for transform, summary in zip(transforms, fit.summaries, strict=True):
+        traits = transform.pipeline_traits
+        is_binned |= traits.bins_values
+        if traits.selects_by_pattern:
+            matches = pl.col("code").str.contains(pattern_of(transform))
+            most = pl.when(matches).then(fit.n_trainers).otherwise(most)
+        elif traits.filters_codes and is_binned:  # It counted each bin's subjects, not the code's.
+            most = pl.lit(fit.n_trainers)
+        elif runs_coded(transform):
+            most = pl.max_horizontal(
+                most, transform.most_subjects_lost(summary, reference["count"])
+            )
+    return most.clip(upper_bound=fit.n_trainers)
+
+
+def describe(table: pl.DataFrame, foreign_share: float, other_order: str | None) -> str | None:
     foreign = f"{foreign_share:.0%} of the rows have a code that fitted_from does not know."
     remedy = f"{REMEDY} data.shift(split) and inspect compare every code."
-    return comparison.describe(table, [foreign] if foreign_share > 0.5 else [], remedy)
+    order = (other_order, ORDER_REMEDY) if other_order else None
+    return comparison.describe(table, [foreign] if foreign_share > 0.5 else [], remedy, order)
 
 
 def reference_of(fit: Fit) -> pl.DataFrame:
@@ -134,14 +184,20 @@ def reference_of(fit: Fit) -> pl.DataFrame:
     """
     tokens = fit.table.drop_nulls("source_code").filter(pl.col("count") > 0)
     tokens = tokens.with_columns(code="source_code")
-    subjects = pl.col("n_subjects")
-    at_most = subjects.sum().clip(upper_bound=fit.n_trainers)
+    if "n_trainers" not in tokens.columns:
+        tokens = tokens.with_columns(n_trainers=fit.n_trainers)
+    subjects, n_trainers = (
+        pl.col("n_subjects"),
+        pl.col("n_trainers").first().fill_null(fit.n_trainers),
+    )
+    at_most = pl.min_horizontal(subjects.sum(), n_trainers)
     # If no subject has a bin twice, each has a single value, as with height, or very nearly so.
-    is_single = (pl.col("count") == subjects).all() & (subjects.sum() <= fit.n_trainers)
+    is_single = (pl.col("count") == subjects).all() & (subjects.sum() <= n_trainers)
     counts = tokens.group_by("code").agg(
         pl.col("count").sum(),
         at_least=pl.when(is_single).then(at_most).otherwise(subjects.max()),
         at_most=at_most,
+        n_trainers=n_trainers,
     )
     moments = pl.concat(_moments(tokens), how="diagonal_relaxed").unique("code", keep="first")
     return counts.join(moments, on="code", how="left")

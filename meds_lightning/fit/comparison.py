@@ -1,4 +1,4 @@
-"""Comparing data with a fit, code by code: other units, and codes that are absent or renamed."""
+"""Comparing data with a fit: other units, and codes that are absent, new or much commoner."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Array
 from meds_lightning.cache import Workspace, map_frame
 from meds_lightning.fit.evidence import beyond_chance, evidence
 from meds_lightning.fit.fitting import Summaries
@@ -27,10 +28,18 @@ _DISTANCE = (pl.col("median") - pl.col("mean")) / pl.max_horizontal(
 )
 
 _FAR, _SMALL, _NO_VALUES, _ABSENT = "values far off", "values too small", "no values", "absent"
+_NEW, _COMMONER = "new", "much commoner"
+_MIN_NEW_SHARE, _MIN_RENAMED_SHARE = 0.05, 0.25
+_REMEDIES = {
+    _NEW: "A model cannot read a new code. Rename or drop it in a code_map, or learn it while "
+    "fine-tuning, with extend_fit=True.",
+    _COMMONER: "A model has seldom seen what is much commoner here, and may take it for a warning "
+    "sign. Drop it in a code_map, fine-tune on this data, or pool the sites.",
+}
 
 
 Summarize = Callable[[], bytes]
-"""A task that sums up one split of one shard, in the form that `_merge_profile` reads."""
+"""A task that sums up one split of one shard, in the form that `merge_profile` reads."""
 
 
 def profile_splits(
@@ -44,11 +53,11 @@ def profile_splits(
         for name in {split or ALL, ALL}:
             paths.setdefault(name, []).append(path)
     workspace.make_all(tasks, executor, "Comparing with the fit")
-    profiles = [_merge_profile(own).with_columns(split=pl.lit(name)) for name, own in paths.items()]
+    profiles = [merge_profile(own).with_columns(split=pl.lit(name)) for name, own in paths.items()]
     return pl.concat(profiles).sort("split", "code")
 
 
-def _merge_profile(paths: list[Path]) -> pl.DataFrame:
+def merge_profile(paths: list[Path]) -> pl.DataFrame:
     """`code`, `n_subjects`, the `n_valued` of those with a value, `median` and `p90`.
 
     Each file is of one shard. It has the first three, and the lists of `sample_values`.
@@ -71,7 +80,8 @@ def compare(
 
     Args:
         reference: The fit's `code`, `count`, `n_values`, `mean` and `std`, with `at_least` and
-            `at_most`, the bounds on how many training subjects have the code.
+            `at_most`, the bounds on how many training subjects have the code. It may have
+            `n_trainers`, for codes that were learnt from another number of subjects.
         n_trainers: How many subjects trained the fit.
         profile: What `profile_splits` gives.
         sizes: How many subjects each split has.
@@ -89,11 +99,19 @@ def _compare(
 ) -> pl.DataFrame:
     both = reference.join(here, on="code", how="full", coalesce=True)
     both = both.with_columns(pl.col("at_least", "at_most", "n_subjects", "n_valued").fill_null(0))
-    is_absent = _is_absent(both, n_trainers, size)
-    reason = pl.when(is_absent).then(pl.lit(_ABSENT)).otherwise(_fault_of_values())
+    given = both.get_column("n_trainers", default=pl.Series([None] * len(both), dtype=pl.Int64))
+    trainers = given.fill_null(n_trainers).to_numpy()
+    is_new, is_commoner = _are_commoner(both, trainers, size)
+    is_absent = _is_absent(both, trainers, size)
+    is_new &= ~_may_be_renamed(both, is_absent, trainers, size)
+    reason = pl.coalesce(
+        pl.when(is_absent).then(pl.lit(_ABSENT)),
+        _fault_of_values(),
+        pl.when(is_new).then(pl.lit(_NEW)).when(is_commoner).then(pl.lit(_COMMONER)),
+    )
     table = both.select(
         "code",
-        fit_share=pl.col("at_least") / n_trainers,
+        fit_share=pl.col("at_least") / pl.Series(trainers),
         share=pl.col("n_subjects") / size,
         fit_mean="mean",
         fit_std="std",
@@ -108,11 +126,38 @@ def _compare(
     return table.sort("flagged", "fit_share", "code", descending=[True, True, False])
 
 
-def _is_absent(both: pl.DataFrame, n_trainers: int, size: int) -> pl.Series:
+def _are_commoner(both: pl.DataFrame, n_trainers: Array, size: int) -> tuple[pl.Series, pl.Series]:
+    """The codes whose share in the fit is under a tenth of that here, beyond chance.
+
+    First those that the fit lacks and a twentieth have here, then those that half have here.
+    """
+    then, now = both["at_most"].to_numpy(), both["n_subjects"].to_numpy()
+    is_lacking = both["at_least"].to_numpy() == 0
+    least_share = np.where(is_lacking, _MIN_NEW_SHARE, 0.5)
+    is_common = now >= np.maximum(least_share * size, _MIN_TRAINERS)
+    was_rare = then / n_trainers < now / size / 10
+    found = evidence(n_trainers, then, np.array(size), now)
+    flagged = is_common & was_rare & beyond_chance(found, int(np.count_nonzero(now)))
+    return pl.Series(flagged & is_lacking), pl.Series(flagged & ~is_lacking)
+
+
+def _may_be_renamed(
+    both: pl.DataFrame, is_absent: pl.Series, n_trainers: Array, size: int
+) -> pl.Series:
+    """About as common as an absent code was. That is one fault, told with the absent code."""
+    share = pl.col("n_subjects") / size
+    bounds = both.select(pl.col("at_least", "at_most") / pl.Series(n_trainers)).filter(is_absent)
+    alike = [
+        share.is_between(low - 0.1, high + 0.1) for low, high in bounds.head(_MAX_NAMED).rows()
+    ]
+    return both.select((share >= _MIN_RENAMED_SHARE) & pl.any_horizontal(False, *alike)).to_series()
+
+
+def _is_absent(both: pl.DataFrame, n_trainers: Array, size: int) -> pl.Series:
     """Half of the trainers have the code, and under a tenth of that share here, beyond chance."""
     then, now = both["at_least"].to_numpy(), both["n_subjects"].to_numpy()
-    is_common = both["at_most"].to_numpy() >= max(n_trainers / 2, _MIN_TRAINERS)
-    found = evidence(np.array(n_trainers), then, np.array(size), now)
+    is_common = both["at_most"].to_numpy() >= np.maximum(n_trainers / 2, _MIN_TRAINERS)
+    found = evidence(n_trainers, then, np.array(size), now)
     is_rare = now / size < then / n_trainers / 10
     return pl.Series(is_common & is_rare & beyond_chance(found, int(is_common.sum())))
 
@@ -147,32 +192,63 @@ def _flagged(table: pl.DataFrame) -> pl.DataFrame:
     return rows.unique("code", keep="first", maintain_order=True)
 
 
-def describe(table: pl.DataFrame, others: Sequence[str], remedy: str) -> str | None:
-    """The one warning on data that is unlike its fit, or None. `others` are further findings."""
-    rows = _flagged(table)
-    lines = [_describe_code(row) for row in rows.head(_MAX_NAMED).iter_rows(named=True)]
-    if len(rows) > _MAX_NAMED:
-        lines.append(f"and {len(rows) - _MAX_NAMED:,} more codes.")
-    lines += others
+def describe_codes(table: pl.DataFrame, fit: str = "the fit") -> list[str]:
+    """A line for each flagged code. What is new or commoner has its own limit, so it is named."""
+    rows, is_gain = _flagged(table), pl.col("reason").is_in(list(_REMEDIES))
+    gains = rows.filter(is_gain).sort("share", descending=True, maintain_order=True)
+    lines = []
+    for kind in (rows.filter(~is_gain), gains):
+        lines += [_describe_code(row, fit) for row in kind.head(_MAX_NAMED).iter_rows(named=True)]
+        if len(kind) > _MAX_NAMED:
+            lines.append(f"and {len(kind) - _MAX_NAMED:,} more codes.")
     new = table.filter(
-        pl.col("fit_share") == 0, pl.col("share") >= 0.25, pl.col("n_subjects") >= _MIN_WITNESSES
+        pl.col("fit_share") == 0,
+        pl.col("share") >= _MIN_RENAMED_SHARE,
+        pl.col("n_subjects") >= _MIN_WITNESSES,
     )
     if len(new) and _ABSENT in rows["reason"]:
         names = new.sort("n_subjects", descending=True, maintain_order=True)["code"]
         names = names.unique(maintain_order=True).head(_MAX_NAMED)
-        lines.append(f"Common here and not in the fit, so perhaps renamed: {', '.join(names)}.")
+        lines.append(f"Common here and not in {fit}, so perhaps renamed: {', '.join(names)}.")
+    return lines
+
+
+def remedies_for(reasons: Iterable[str], remedy: str) -> list[str]:
+    """Those that fit these reasons. `remedy` is for any that has none of its own."""
+    return list(dict.fromkeys(_REMEDIES.get(reason, remedy) for reason in reasons))
+
+
+def describe(
+    table: pl.DataFrame,
+    others: Sequence[str],
+    remedy: str,
+    own_remedy: tuple[str, str] | None = None,
+) -> str | None:
+    """The one warning on data that is unlike its fit, or None.
+
+    `remedy` is for other units, absent codes and `others`, which are further findings. `own_remedy`
+    is one more finding, and what to do about it.
+    """
+    rows = _flagged(table)
+    lines = [*describe_codes(table), *others]
+    remedies = remedies_for([*others, *rows["reason"]], remedy)
+    if own_remedy:
+        lines.append(own_remedy[0])
+        remedies.append(own_remedy[1])
     if not lines:
         return None
     findings = "\n  ".join(["The data is unlike that of fitted_from:", *lines])
-    return f"{findings}\n{remedy}"
+    return "\n".join([findings, *remedies])
 
 
-def _describe_code(row: Mapping[str, Any]) -> str:
+def _describe_code(row: Mapping[str, Any], fit: str) -> str:
     where = "here" if row["split"] == ALL else f"in {row['split']}"
-    if row["reason"] == _ABSENT:
-        found = f"{row['share']:.0%} of the subjects {where} have it, and {row['fit_share']:.0%}"
-        return f"{row['code']}: {found} in the fit."
-    usual = f"the fit has a mean of {row['fit_mean']:.4g} and a deviation of {row['fit_std']:.3g}"
+    share = f"{row['share']:.0%} of the subjects {where} have it"
+    if row["reason"] == _NEW:
+        return f"{row['code']}: {share}, and {fit} lacks it."
+    if row["reason"] in (_ABSENT, _COMMONER):
+        return f"{row['code']}: {share}, and {row['fit_share']:.0%} in {fit}."
+    usual = f"{fit} has a mean of {row['fit_mean']:.4g} and a deviation of {row['fit_std']:.3g}"
     found = (
         "it has no values" if row["reason"] == _NO_VALUES else f"its median is {row['median']:.4g}"
     )

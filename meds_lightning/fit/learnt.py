@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import polars as pl
 
+from meds_lightning.arrays import Ints
 from meds_lightning.cache import Fingerprint, read_frame
 from meds_lightning.cache.archives import read_archive, write_archive
 from meds_lightning.cache.fingerprints import FileStat
@@ -26,10 +28,13 @@ from meds_lightning.loading.stamp import FIT_HEADER
 from meds_lightning.settings.recipes import DECLARED, identify, revive
 from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.settings.versions import check_format
+from meds_lightning.source import index_in_sorted
 from meds_lightning.transforms.base import Transform
 
 FORMAT, VERSION = "meds_lightning.fit", 1
-_TRAINERS = "trainers_v1"
+EXTENDED_FORMAT = "meds_lightning.extended_fit"
+"""Its table is not sorted, so a release that cannot extend a fit must refuse it."""
+_TRAINERS, _HABITS = "trainers_v1", "habits_v1"
 _DAMAGE = zipfile.BadZipFile, KeyError, json.JSONDecodeError, pl.exceptions.PolarsError
 
 Normalization = Literal["zscore", "robust", "none"]
@@ -56,6 +61,20 @@ def _revive(recipe: dict[str, Any]) -> Transform:
     return transform
 
 
+class Trainers(NamedTuple):
+    """Training subjects: the `origin` of a fit on them, and their roster."""
+
+    origin: dict[str, Any]
+    roster: pl.DataFrame
+
+
+class EarlierFit(NamedTuple):
+    """A fit that another one extends. Its ids are that one's first `n_ids`."""
+
+    signature: Signature
+    n_ids: int
+
+
 @dataclass(frozen=True)
 class Fit:
     settings: dict[str, Any]
@@ -64,11 +83,34 @@ class Fit:
     """`split`, described for users, and digests of the `subjects` and of their `assignment`."""
     summaries: tuple[pl.DataFrame | None, ...]
     table: pl.DataFrame
-    """The vocabulary: a row for each code, sorted."""
+    """The vocabulary: a row for each code, in the order of the ids from 1.
+
+    It is sorted, but for an extension: that adds a row without a code for the unknown id, and then
+    the new codes, with the `n_trainers` that they were learnt from.
+    """
     trainers: pl.DataFrame | None = None
     """Hashes by which its training subjects are recognised, if the saved fit has them."""
     known: tuple[pl.DataFrame, ...] = ()
     """`FittedColumn.known`, as a frame, for each of the `columns` in the settings."""
+    habits: pl.DataFrame | None = None
+    """The pairs of codes that training has in one order within an event, if that was noted."""
+    other_trainers: tuple[Trainers, ...] = ()
+    """Those who trained an extension, and those of a pooled dataset under their sites' ids."""
+    extends: tuple[EarlierFit, ...] = ()
+
+    @property
+    def unknown_id(self) -> int:
+        """It follows the codes that the first fit had."""
+        places = self.table["code"].is_null().arg_true()
+        return int(places[0] if len(places) else len(self.table)) + 1
+
+    def rows_of(self, codes: pl.Series) -> Ints:
+        """Each code's row in `table`, or -1."""
+        if not self.extends:
+            return index_in_sorted(codes, self.table["code"])
+        known = self.table.select("code").with_row_index().drop_nulls().sort("code")
+        at = index_in_sorted(codes, known["code"])
+        return np.where(at < 0, -1, known["index"].to_numpy().astype(np.int64)[at])
 
     @property
     def timed_values(self) -> pl.Series:
@@ -81,7 +123,8 @@ class Fit:
         if source not in fitted:
             raise SettingError(
                 f"fitted_from was fitted without Column{tuple(source)}. Its columns, each with "
-                f"min_subjects, are {list(map(tuple, fitted))}. Leave the field out, or fit anew."
+                f"min_subjects, are {list(map(tuple, fitted))}. Leave the field out, or learn it "
+                "from this data with extend_fit=True."
             )
         return FittedColumn(source, number := fitted.index(source), self.known[number].to_series())
 
@@ -120,10 +163,17 @@ class Fit:
         return sign(self.settings, self.table, (*self.summaries, *self.known))
 
     def to_bytes(self) -> bytes:
-        header = {"format": FORMAT, "version": VERSION, **self.settings, "origin": self.origin}
+        kind = EXTENDED_FORMAT if self.extends else FORMAT
+        header = {"format": kind, "version": VERSION, **self.settings, "origin": self.origin}
+        if self.extends:
+            header["extends"] = self.extends
+        if self.other_trainers:
+            header["other_origins"] = [each.origin for each in self.other_trainers]
         frames = {f"summary_{n}": frame for n, frame in enumerate(self.summaries)}
         frames |= {f"column_{n}": frame for n, frame in enumerate(self.known)}
         frames = {"vocabulary": self.table, _TRAINERS: self.trainers, **frames}
+        frames |= {f"{_TRAINERS}_{n}": each.roster for n, each in enumerate(self.other_trainers)}
+        frames[_HABITS] = self.habits
         files = {FIT_HEADER: json.dumps(header, indent=1).encode()}
         for name, frame in frames.items():
             if frame is not None:
@@ -137,7 +187,7 @@ class Fit:
         try:
             files = read_archive(content)
             header = json.loads(files.pop(FIT_HEADER))
-            check_format(header, FORMAT, VERSION)
+            check_format(header, EXTENDED_FORMAT if "extends" in header else FORMAT, VERSION)
             frames = {
                 Path(name).stem: pl.read_parquet(data).rechunk() for name, data in files.items()
             }
@@ -148,7 +198,11 @@ class Fit:
             settings |= {"columns": header["columns"]} if "columns" in header else {}
             known = tuple(frames[f"column_{n}"] for n in range(len(header.get("columns", ()))))
             table, trainers = frames["vocabulary"], frames.get(_TRAINERS)
-            return cls(settings, header["origin"], summaries, table, trainers, known)
+            origins = enumerate(header.get("other_origins", ()))
+            others = tuple(Trainers(origin, frames[f"{_TRAINERS}_{n}"]) for n, origin in origins)
+            extends = tuple(EarlierFit(Signature(*it), n) for it, n in header.get("extends", ()))
+            fit = cls(settings, header["origin"], summaries, table, trainers, known)
+            return replace(fit, habits=frames.get(_HABITS), other_trainers=others, extends=extends)
         except _DAMAGE as error:
             raise DataError(f"The fit in {path} is damaged ({error}). Save it again.") from error
 

@@ -10,6 +10,7 @@ from meds_lightning.fit.learnt import Fit, Normalization, UnknownCodes, identify
 from meds_lightning.settings import arguments
 from meds_lightning.settings.recipes import revive
 from meds_lightning.transforms import Transform
+from meds_lightning.transforms.sorting import sorting_before_tokens
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class FitRecipe:
     unknown_codes: UnknownCodes | None
     columns: tuple[SourceColumn, ...] = ()
     """The source's columns that fields serve."""
+    extends: bool = False
+    """Whether a borrowed fit grows by the codes and columns that it lacks."""
 
     @classmethod
     def checked(
@@ -28,13 +31,16 @@ class FitRecipe:
         transforms: object,
         normalization: Normalization | None,
         unknown_codes: UnknownCodes | None,
+        extend_fit: bool = False,
     ) -> "FitRecipe":
         if not (transforms is None or arguments.is_list(transforms)):
             raise SettingError(f"transforms={transforms!r} is not valid: use a list of Transforms.")
+        revived = [revive(Transform, "transforms", each) for each in transforms or ()]
         return cls(
-            tuple(revive(Transform, "transforms", each) for each in transforms or ()),
+            sorting_before_tokens(revived),
             arguments.one_of("normalization", normalization, (*get_args(Normalization), None)),
             arguments.one_of("unknown_codes", unknown_codes, (*get_args(UnknownCodes), None)),
+            extends=arguments.flag("extend_fit", extend_fit),
         )
 
     def with_columns(self, columns: Iterable[SourceColumn]) -> "FitRecipe":

@@ -72,7 +72,9 @@ class Guard:
     ) -> Iterator[Objection]:
         """What stands against running a model with these stamps on this data."""
         for stamp in stamps if use == "fit" else self._or_stand_in(stamps):
-            yield from self.judge_fit(stamp)
+            # The model that is trained on an extended fit is not the one in `fitted_from`.
+            if not (stamp is self.stand_in and self.stamp.ids_shared_with(stamp)):
+                yield from self.judge_fit(stamp)
             if stamp.fit.matches(self.stamp.fit):
                 yield from self.judge_inputs(stamp, warns=use != "fit" or resumes)
             if use == "score" and stamp is not self.stand_in:
@@ -101,6 +103,12 @@ class Guard:
                 f"its input (fit: {stamp.fit} in the checkpoint, {self.stamp.fit} now). "
                 f"{self.fit_remedy(stamp)}"
             )
+            if self.stamp.ids_shared_with(stamp):
+                text = (
+                    "The model was trained before extend_fit added to its fit, so it lacks the new "
+                    "ids or columns. Build a new model with this data's sizes, and start it from "
+                    "the old one with PretrainedWeights. Or leave extend_fit out."
+                )
             yield Objection(text, ShiftWarning, refuses=True, waiver="fit")
 
     def judge_inputs(self, stamp: Stamp, warns: bool) -> Iterator[Objection]:
@@ -168,6 +176,8 @@ class Guard:
         if not (made_fit_here and training.split):  # Otherwise the fit's own list covers them.
             private = FitFile(stamp.private.fit, {str(training.roster): roster})
             stamp = replace(stamp, trainings=(training,), private=private)
+            for at_site in self.subjects.describe_at_sites(trainers):
+                stamp = stamp.also_trained_by(Stamp.of_fit(stamp.fit, b"", training, at_site))
         return stamp.also_trained_by(*before, *filter(None, [self.stand_in]), self.stamp)
 
     def enforce(self, objections: Iterable[Objection], said: set[str] | None = None) -> None:

@@ -87,6 +87,8 @@ class Stamp:
     """Where the private part should have been, if it was not found."""
     fit_in_checkpoint: bool | None = None
     """Where the private part goes, if no DataModule of ours is there to say."""
+    extends: Mapping[Signature, int] = field(default_factory=dict)
+    """For data: the fits that its own has grown from, and how many ids each had. Never stored."""
 
     @classmethod
     def of_fit(
@@ -100,6 +102,10 @@ class Stamp:
 
     def knows(self, fit: Signature) -> bool:
         return any(fit.matches(known) for known in (self.fit, *self.other_fits))
+
+    def ids_shared_with(self, model: "Stamp") -> int | None:
+        """How many ids the model's fit had, if this one has grown from it."""
+        return next((n_ids for fit, n_ids in self.extends.items() if model.knows(fit)), None)
 
     def also_trained_by(self, *others: "Stamp") -> "Stamp":
         """With the trainings of these stamps before its own."""

@@ -42,6 +42,14 @@ class Training(NamedTuple):
         return cls(None, origin.get("subjects"), origin.get("split"), origin.get("assignment"))
 
 
+class Alias(NamedTuple):
+    """Some subjects of a pooled source, as their own site knows them."""
+
+    rows: Array
+    """Their places among all subjects."""
+    records: Array
+
+
 @dataclass(frozen=True)
 class Subjects:
     """Who is in a source. A subject has an entry in the arrays for each record of theirs."""
@@ -56,6 +64,7 @@ class Subjects:
     assignment: str
     split_anew: Callable[[dict[str, Any]], tuple[Ints, str] | None]
     """For another recipe, the ids that train and the `assignment`, if they can be worked out."""
+    aliases: tuple[Alias, ...] = ()
     pid: int = field(default_factory=os.getpid)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -74,10 +83,19 @@ class Subjects:
             return Training(digest(roster)), roster
         return self.training._replace(roster=digest(roster)), roster
 
+    def describe_at_sites(self, ids: Ints) -> list[Array]:
+        """Further rosters of these subjects, by which each one's own site recognises them."""
+        is_chosen = np.isin(self.ids, ids)
+        return [in_order(records[is_chosen[rows]]) for rows, records in self.aliases]
+
     def find(self, training: Training, rosters: Mapping[str, Array]) -> Ints | None:
         """The ids of those here who took part in a training, or None if that cannot be told."""
         if training.roster and training.roster in rosters:
-            return self.ids[recognise(self.records, rosters[training.roster])]
+            roster = rosters[training.roster]
+            is_listed = recognise(self.records, roster)
+            for rows, records in self.aliases:
+                is_listed[rows] |= recognise(records, roster)
+            return self.ids[is_listed]
         is_same_source = training.source in self.sources
         is_same_split = training.assignment == self.assignment
         if is_same_split and (is_same_source or len(self.ids) >= _MIN_SAME_ORDER):

@@ -6,7 +6,7 @@ from torch.nn import functional
 from torchmetrics import MeanAbsoluteError, Metric
 
 from meds_lightning.errors import SettingError
-from meds_lightning.models.scores import AUROC, R2, Accuracy, Concordance
+from meds_lightning.models.scores import AUPRC, AUROC, R2, Accuracy, Concordance
 
 
 class Objective(nn.Module):
@@ -42,6 +42,8 @@ class Classes(Objective):
         return functional.cross_entropy(output, label.long(), reduction="none")
 
     def metrics(self) -> dict[str, Metric]:
+        if self.size == 2:
+            return {"auroc": AUROC(), "auprc": AUPRC(), "accuracy": Accuracy()}
         return {"auroc": AUROC(), "accuracy": Accuracy()}
 
     def scored(self, output: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,7 +95,7 @@ class Sets(Objective):
         return each.sum(1) / self.size
 
     def metrics(self) -> dict[str, Metric]:
-        return {"auroc": AUROC()}
+        return {"auroc": AUROC(), "auprc": AUPRC()}
 
     def scored(self, output: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
         return output.sigmoid().flatten(), label.long().flatten()
@@ -128,7 +130,9 @@ class Hazard(Objective):
         return {"concordance": Concordance()}
 
     def predictions(self, output: Tensor) -> dict[str, Tensor]:
-        return {"risk": output[:, 0]}
+        """`event_probabilities[k]` is the chance of the event within 2 ** (k + 1) - 1 hours."""
+        cumulative = (output + self.baseline.detach().to(output)).exp().cumsum(1)
+        return {"risk": output[:, 0], "event_probabilities": -(-cumulative).expm1()}
 
 
 def objective_for(name: str, kind: str, classes: list[str] | None) -> Objective:

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
+from torch import Tensor, nn
 
 from meds_lightning.errors import MismatchError, MissingPathError, SettingError, SettingWarning
+from meds_lightning.events.datamodule import MEDSDataModule
 from meds_lightning.loading.stamp import is_saved_fit
 from meds_lightning.models import hugging_face
 from meds_lightning.models.causal_lm import CausalLM
@@ -24,6 +26,9 @@ class PretrainedWeights(Callback):
     """Copies parts of a checkpoint's model into the model, when a new training run starts.
 
     The model keeps no trace of the path, so its own checkpoints load without that file.
+
+    A module that holds ids needs the checkpoint's fit, or one that `extend_fit` has grown from it:
+    the old ids' rows are then copied. Any other module, such as a trunk, moves to any fit.
 
     Args:
         path: The checkpoint. By default the DataModule's `fitted_from`.
@@ -51,16 +56,26 @@ class PretrainedWeights(Callback):
         data = getattr(trainer, "datamodule", None)
         path = self._checkpoint(getattr(data, "hparams", {}).get("fitted_from"))
         stamp = read_stamp(path)
+        n_old_ids = None
         if stamp and isinstance(data, DataModule):
-            remedy = f"Pass fitted_from={str(path)!r} to use the pretrained model's fit."
+            remedy = (
+                f"Pass fitted_from={str(path)!r} to use the pretrained model's fit, and "
+                "extend_fit=True to add this data's codes to it. Or copy only modules without ids."
+            )
             guard = replace(data.front_end.guard, fit_remedy=lambda _: remedy)
-            guard.enforce(guard.judge_fit(stamp), GuardCallback.of(trainer).said)
+            n_old_ids = guard.stamp.ids_shared_with(stamp)
+            if n_old_ids is None and self._depends_on_fit(pl_module, data):
+                guard.enforce(guard.judge_fit(stamp), GuardCallback.of(trainer).said)
+            else:  # What is copied suits this fit, so only who trained it still counts.
+                stamp = replace(stamp, fit=guard.stamp.fit)
         weights = read_weights(path)
         for name, saved_name in self._modules.items():
             prefix = saved_name and f"{saved_name}."
             part = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
             try:
                 module = pl_module.get_submodule(name)
+                if n_old_ids and isinstance(data, MEDSDataModule):
+                    part = _with_new_ids(part, module, n_old_ids, data.vocab_size)
                 module.load_state_dict(part)
             except (AttributeError, RuntimeError) as error:
                 raise MismatchError(
@@ -73,6 +88,21 @@ class PretrainedWeights(Callback):
             GuardCallback.of(trainer).pretrained.append(stamp)
         rank_zero_info(f"Starting from the weights of {list(self._modules)} in {path}")
 
+    def _depends_on_fit(self, model: nn.Module, data: object) -> bool:
+        """Whether a module may hold ids: an embedding, or an axis as long as the data's."""
+        if not isinstance(data, MEDSDataModule):
+            return True
+        sizes = {data.vocab_size, *(info["size"] for info in data.field_info.values())} - {1}
+        modules = dict(model.named_modules(remove_duplicate=False))
+        for module in (modules[name] for name in self._modules if name in modules):
+            if any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules()):
+                return True
+            if any(
+                sizes.intersection(getattr(it, "shape", ())) for it in module.state_dict().values()
+            ):
+                return True
+        return False
+
     def _checkpoint(self, fitted_from: str | None) -> Path:
         path = self._path or arguments.optional_path("fitted_from", fitted_from)
         if path is None or is_saved_fit(path):
@@ -83,6 +113,23 @@ class PretrainedWeights(Callback):
         if not path.exists():
             raise MissingPathError(f"PretrainedWeights needs {path}, which does not exist.")
         return path
+
+
+def _with_new_ids(
+    saved: Mapping[str, Tensor], module: nn.Module, n_old: int, n_new: int
+) -> dict[str, Tensor]:
+    """The saved tensors. One with an entry for each id gets the module's own for the new ids."""
+    grown = dict(saved)
+    for name, own in module.state_dict().items():
+        if not (name in saved and isinstance(own, Tensor) and own.ndim == saved[name].ndim):
+            continue
+        differing = {
+            (old, new) for old, new in zip(saved[name].shape, own.shape, strict=True) if old != new
+        }
+        if differing == {(n_old, n_new)}:
+            grown[name] = own.clone()
+            grown[name][tuple(map(slice, saved[name].shape))] = saved[name]
+    return grown
 
 
 def _warn_of_another_config(module: CausalLM, path: Path) -> None:

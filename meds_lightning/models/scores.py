@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 from torchmetrics import Metric
-from torchmetrics.functional.classification import binary_auroc
+from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 from torchmetrics.utilities import dim_zero_cat
 
 from meds_lightning.models.concordance import concordance
@@ -52,6 +52,16 @@ class AUROC(_Score):
             return binary_auroc(scores[:, 0], label).item()
         each = (binary_auroc(scores[:, n], (label == n).long()).item() for n in present)
         return sum(each) / len(present)
+
+
+class AUPRC(_Score):
+    """The average precision, from the second of two classes' probabilities."""
+
+    def _of(self, rows: Tensor) -> float:
+        label = rows[:, 1].long()
+        if len(label.unique()) < 2:
+            return math.nan
+        return binary_average_precision(rows[:, 0], label).item()
 
 
 class Accuracy(_Score):

@@ -20,6 +20,10 @@ class Traits:
     """It adds and removes no event, and makes no code unknown."""
     learns_from_events: bool = False
     """Its summary needs just the events' times, so a step that keeps those can be skipped."""
+    learns_by_code: bool = False
+    """Its summary has rows for each `code`, so `extend_fit` can add those of new codes."""
+    sorts_events: bool = False
+    """It puts the rows of each event in an order of its own."""
     selects_by_pattern: bool = False
     """It acts on the rows that match its `codes`, so matching none is likely a mistake."""
     drops_rows: bool = False

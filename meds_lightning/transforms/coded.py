@@ -45,6 +45,13 @@ class CodedTransform(Transform):
     def count_coded(self, before: CodedRows, after: CodedRows) -> dict[str, int]:
         return {}
 
+    def most_subjects_lost(self, summary: Any, counts: pl.Series) -> int:
+        """How many training subjects may have a code that it made unknown.
+
+        `counts` has the training rows of each code that stayed.
+        """
+        return 0
+
     def summarize(self, rows: pl.DataFrame) -> pl.DataFrame | None:
         return self.summarize_coded(CodedRows.from_frame(rows))
 

@@ -28,7 +28,7 @@ class FilterRareCodes(CodedTransform):
         keep: A regular expression. The codes that it matches stay, on top of `max_codes`.
     """
 
-    pipeline_traits = Traits(is_coded=True, filters_codes=True)
+    pipeline_traits = Traits(is_coded=True, learns_by_code=True, filters_codes=True)
 
     min_subjects: int = 1
     min_count: int = 1
@@ -59,6 +59,12 @@ class FilterRareCodes(CodedTransform):
         stays = pl.Series(index_in_sorted(rows.codes, summary["code"]) >= 0)
         codes = rows.codes.to_frame("code").select(pl.when(self._exempt() | stays).then("code"))
         return replace(rows, codes=codes.to_series())
+
+    def most_subjects_lost(self, summary: pl.DataFrame, counts: pl.Series) -> int:
+        most = max(self.min_subjects, self.min_count, 1) - 1
+        if self.max_codes is not None and len(summary) >= self.max_codes:
+            return max([most, *counts.top_k(self.max_codes).bottom_k(1)])
+        return most
 
     def _exempt(self) -> pl.Expr:
         return pl.lit(False) if self.keep is None else pl.col("code").str.contains(self.keep)

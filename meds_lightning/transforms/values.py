@@ -42,7 +42,9 @@ class ClipOutliers(_ByQuantiles):
         upper: A higher quantile. Values above it are lowered to it.
     """
 
-    pipeline_traits = Traits(is_coded=True, keeps_events=True, clips_values=True)
+    pipeline_traits = Traits(
+        is_coded=True, keeps_events=True, learns_by_code=True, clips_values=True
+    )
 
     lower: float = 0.001
     upper: float = 0.999
@@ -83,7 +85,9 @@ class QuantileBins(_ByQuantiles):
             the code and puts `BIN_3` after it.
     """
 
-    pipeline_traits = Traits(is_coded=True, keeps_events=True, bins_values=True)
+    pipeline_traits = Traits(
+        is_coded=True, keeps_events=True, learns_by_code=True, bins_values=True
+    )
 
     n_bins: int = 10
     style: Literal["fused", "shared"] = "fused"
