@@ -1,0 +1,1 @@
+"""Writing one MEDS dataset from those of several sites."""
