@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -12,8 +14,10 @@ from meds_lightning.errors import SettingError
 from meds_lightning.events.samples import Samples
 from meds_lightning.events.windows import EventWindows
 from meds_lightning.labels.kinds import MEDS_COLUMNS
-from meds_lightning.settings.arguments import number
+from meds_lightning.settings.arguments import number, path
 from meds_lightning.settings.recipes import Recipe, stored_as
+from meds_lightning.source.participants import read_participants
+from meds_lightning.splits.tables import read_values
 
 _MAX_DRAWS = 100_000_000
 """The most draws in an epoch. Each takes every rank about 60 bytes."""
@@ -21,6 +25,9 @@ _MAX_DRAWS = 100_000_000
 
 class Draws(Recipe, ABC):
     """Gives each training sample a number of draws an epoch, each with its own random window."""
+
+    _repeats_whole_subjects: ClassVar[bool] = False
+    """Whether all of a subject's samples get one count, so that shared windows can be repeated."""
 
     @abstractmethod
     def counts(self, samples: pl.DataFrame) -> ArrayLike:
@@ -84,9 +91,40 @@ class ByClass(Draws):
         return (ratio**self.power).round()
 
 
+@stored_as("meds_lightning.ByGroup", "table power")
+@dataclass(frozen=True)
+class ByGroup(Draws):
+    """round((largest group's samples / own group's) ** power) draws. It repeats shared windows too.
+
+    Args:
+        table: A parquet or CSV file of `subject_id` and one more column, such as the
+            `metadata/sites.parquet` of a pooled dataset.
+        power: At 1 the groups are about equally common in an epoch, and at 0 nothing changes.
+    """
+
+    _repeats_whole_subjects = True
+
+    table: str | Path
+    power: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "table", path("table", self.table))
+        number("power", self.power)
+
+    def counts(self, samples: pl.DataFrame) -> ArrayLike:
+        ids, subject = np.unique(samples["subject_id"].to_numpy(), return_inverse=True)
+        table = read_participants(Path(self.table))
+        names = read_values(table, pl.Series("subject_id", ids), "ByGroup's table")
+        group = names.rank("dense").to_numpy()[subject]
+        sizes = np.bincount(group)
+        return ((sizes.max() / sizes[group]) ** self.power).round()
+
+
 def check_windows(draws: Draws | None, windows: EventWindows) -> None:
     """Refuse draws that do not go with the windows of training."""
     given = f"draws={draws!r} does not go with seq_sampling_strategy={windows.strategy!r}"
+    if draws and windows.strategy == "shared" and draws._repeats_whole_subjects:  # noqa: SLF001
+        return
     if draws and windows.strategy in ("step_through", "shared"):
         raise SettingError(f"{given}, which makes its own windows of a record. Choose one of them.")
     if isinstance(draws, ByLength) and windows.is_fixed:

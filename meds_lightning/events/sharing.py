@@ -32,10 +32,13 @@ class SharedLabels:
     def of(cls, samples: Samples, keep_order: bool = False) -> Self:
         """With `keep_order`, only neighbours share a window, so the labels stay in their order."""
         order = np.arange(len(samples))
+        draw = np.zeros(len(samples), int) if samples.sibling is None else samples.sibling
         if not keep_order and samples.prediction_time is not None:
-            order = np.lexsort((samples.prediction_time, samples.record))
+            order = np.lexsort((samples.prediction_time, draw, samples.record))
         length = samples.length[order]
-        is_first = run_starts(samples.record[order], shared_start(length, samples.room[order]))
+        is_first = run_starts(
+            samples.record[order], draw[order], shared_start(length, samples.room[order])
+        )
         is_first[1:] |= length[1:] < length[:-1]
         return cls(samples, order, np.append(np.flatnonzero(is_first), len(order)))
 
