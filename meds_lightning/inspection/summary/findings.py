@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from meds_lightning.events.shift import REMEDY
+from meds_lightning.events.shift import ORDER_REMEDY, REMEDY
+from meds_lightning.fit.comparison import remedies_for
 from meds_lightning.inspection.summary.disclosure import n_subjects
 from meds_lightning.inspection.summary.inputs import SummaryInputs, table
 from meds_lightning.inspection.summary.labels import has_classes
@@ -32,7 +33,7 @@ def findings(
     inputs: SummaryInputs, frames: dict[str, pl.DataFrame], lengths: dict[str, Lengths]
 ) -> pl.DataFrame:
     """The gravest first."""
-    leaks = *_leaks(inputs, frames["leaks"]), *_history_leaks(frames["history_leaks"])
+    leaks = *_leaks(inputs, frames["leaks"]), *_history_leaks(inputs, frames["history_leaks"])
     rows = [(kind, inputs.main, text) for kind, text in leaks]
     for split, other, count in frames["duplicates"].rows():
         text = (
@@ -41,7 +42,7 @@ def findings(
         )
         rows.append(("duplicates", split, text))
     rows += [("trainers", *found) for found in _trainers(inputs)]
-    rows += [(kind, ALL, text) for kind, text in _fit_shift(frames["fit_shift"])]
+    rows += [(kind, ALL, text) for kind, text in _fit_shift(inputs, frames["fit_shift"])]
     rows += _of_front_end(inputs)
     few = frames["epoch"].filter(pl.col("shown_share") < _FEW_TOKENS)
     if len(few):
@@ -66,9 +67,10 @@ def findings(
 def _leaks(inputs: SummaryInputs, leaks: pl.DataFrame) -> Iterator[_Finding]:
     rare = f"A code that fewer than {inputs.disclosure.min_count} subjects have"
     for leak in leaks.head(_MAX_LEAKS).rows(named=True):
+        often = _often(inputs, leak["label_share"])
         text = (
             f"{leak['code'] or rare} gives {_label(leak)} away: where it is {leak['when']} in the "
-            f"window, the label is {leak['label']} {_often(leak['label_share'])}. If it is not "
+            f"window, the label is {leak['label']} {often}. If it is not "
             "known at prediction time, predict earlier, or remove it with DropCodes."
         )
         yield "leak", text
@@ -76,11 +78,12 @@ def _leaks(inputs: SummaryInputs, leaks: pl.DataFrame) -> Iterator[_Finding]:
         yield "leak", f"In all, {len(leaks):,} codes give the label away: see their table."
 
 
-def _history_leaks(leaks: pl.DataFrame) -> Iterator[_Finding]:
+def _history_leaks(inputs: SummaryInputs, leaks: pl.DataFrame) -> Iterator[_Finding]:
     for leak in leaks.rows(named=True):
+        often = _often(inputs, leak["label_share"])
         text = (
             f"{leak['measure'].capitalize()} gives {_label(leak)} away: where it is "
-            f"{leak['when']}, the label is {leak['label']} {_often(leak['label_share'])}. Check "
+            f"{leak['when']}, the label is {leak['label']} {often}. Check "
             "that the outcome decides neither the prediction time nor how much of a record is kept."
         )
         yield "history_leak", text
@@ -99,12 +102,16 @@ def _trainers(inputs: SummaryInputs) -> Iterator[tuple[str, str]]:
                 yield split, describe_leak(split, _some(count, "subject"))
 
 
-def _fit_shift(shift: pl.DataFrame) -> Iterator[_Finding]:
+def _fit_shift(inputs: SummaryInputs, shift: pl.DataFrame) -> Iterator[_Finding]:
     flagged = shift.filter(pl.col("flag") != "").unique("code", keep="first", maintain_order=True)
     if len(flagged):
         named = (f"{code} ({flag})" for code, flag in flagged["code", "flag"].head(10).rows())
         text = f"The data is unlike that of fitted_from in {_some(len(flagged), 'code')}"
-        yield "fit_shift", f"{text}: {', '.join(named)}. {REMEDY}"
+        remedies = " ".join(remedies_for(flagged["flag"], REMEDY))
+        yield "fit_shift", f"{text}: {', '.join(named)}. {remedies}"
+    events = inputs.prepared.events
+    if events.fitted_from and (other_order := events.profiler.other_order()):
+        yield "fit_shift", f"{other_order} {ORDER_REMEDY}"
 
 
 def _of_front_end(inputs: SummaryInputs) -> Iterator[tuple[str, str, str]]:
@@ -191,8 +198,14 @@ def _label(leak: dict[str, object]) -> str:
     return f"the label of {leak['task']!r}" if "task" in leak else "the label"
 
 
-def _often(share: float | None) -> str:
-    return "far more often" if share is None else f"for {share:.0%} of subjects"
+def _often(inputs: SummaryInputs, share: float | None) -> str:
+    """A subject's samples share its weight, so with several it is no share of subjects."""
+    if share is None or inputs.main is None:
+        return "far more often"
+    dataset = inputs.served[inputs.main]
+    if len(dataset) > len(dataset.subject_ids()):
+        return f"for {share:.0%} of such samples of the average subject"
+    return f"for {share:.0%} of subjects"
 
 
 def _some(count: int | None, noun: str) -> str:
