@@ -57,6 +57,7 @@ nav:
       - Score at a second hospital: how-to/second-hospital.md
       - Train on several tasks: how-to/several-tasks.md
       - Cross-validate: how-to/cross-validation.md
+      - Study two hospitals: how-to/two-hospitals.md
       - Compare with boosted trees: how-to/tree-baseline.md
       - Train on a cluster: how-to/cluster.md
       - Move from meds-torch-data: from-meds-torch-data.md
@@ -65,6 +66,7 @@ nav:
       - splits.md
       - preprocessing.md
       - fits.md
+      - pooling.md
       - privacy.md
       - inspect.md
       - cache.md
@@ -74,6 +76,7 @@ nav:
       - tasks.md
       - fields.md
       - guard.md
+      - evaluation.md
       - command-line.md
       - distributed.md
       - pretraining.md
@@ -88,6 +91,7 @@ nav:
           - api.md
           - api/meds_lightning.md
           - api/meds_lightning.models.md
+          - api/meds_lightning.evaluation.md
           - api/meds_lightning.generation.md
           - api/meds_lightning.trajectories.md
           - api/meds_lightning.signals.md

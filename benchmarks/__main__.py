@@ -22,6 +22,7 @@ SECTIONS = (
     "generation",
     "estimators",
     "inspection",
+    "hospitals",
     "trajectories",
     "signals",
 )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from meds_lightning.events.draws import ByClass, ByLength, Draws
+from meds_lightning.events.draws import ByClass, ByGroup, ByLength, Draws
 from meds_lightning.events.fields.base import Field
 from meds_lightning.events.fields.clocks import TokenAge, VisitIndex
 from meds_lightning.events.fields.column import Column
@@ -24,6 +24,7 @@ from meds_lightning.transforms import (
     FilterRareCodes,
     QuantileBins,
     RollUpCodes,
+    SortEvents,
     TimeGapTokens,
     TimelineTokens,
     Transform,
@@ -42,6 +43,7 @@ __all__ = [
     "MEDSCLI",
     "AgeTokens",
     "ByClass",
+    "ByGroup",
     "ByLength",
     "ClipOutliers",
     "Column",
@@ -63,6 +65,7 @@ __all__ = [
     "PredefinedSplit",
     "QuantileBins",
     "RollUpCodes",
+    "SortEvents",
     "Split",
     "Survival",
     "TemporalSplit",
@@ -84,7 +87,7 @@ _LAZY = {
     "MEDSPredictionWriter": "trainer.predictions.writer",
     "NextCodeModel": "models",
 }
-_PUBLIC_PACKAGES = ("generation", "models", "signals", "trajectories")
+_PUBLIC_PACKAGES = ("evaluation", "generation", "models", "signals", "trajectories")
 
 
 def __getattr__(name: str) -> Any:

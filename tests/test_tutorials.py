@@ -80,6 +80,19 @@ def test_a_second_hospital():
     assert names["scores"]["test/auroc"] > 0.85
 
 
+@pytest.mark.usefixtures("data_folder")
+def test_two_hospitals():
+    pytest.importorskip("sklearn")
+    warnings.simplefilter("default", ShiftWarning)  # They do record other codes.
+    names = follow("how-to/two-hospitals.md")
+    scores = names["table"].filter(metric="auroc")
+    auroc = {(site, to): it for site, to, it in scores["trained_at", "group", "value"].rows()}
+    assert len(auroc) == 15
+    assert auroc["b", "b"] > auroc["a", "b"] > 0.7
+    assert auroc["pooled", "all"] > 0.8
+    assert names["difference"].filter(metric="auroc")["group"].to_list() == ["all", "a", "b"]
+
+
 def test_several_tasks():
     names = follow("how-to/several-tasks.md")
     assert names["scores"]["test/death/auroc"] > 0.85

@@ -12,7 +12,7 @@ from pathlib import Path
 from mkdocs.structure.files import File, InclusionLevel
 
 REPOSITORY = Path(__file__).parents[2]
-PACKAGES = ["", ".models", ".generation", ".trajectories", ".signals", ".errors"]
+PACKAGES = ["", ".models", ".evaluation", ".generation", ".trajectories", ".signals", ".errors"]
 AT_THE_TOP = {"index.md": "README.md", "CHANGELOG.md.md": "CHANGELOG.md"}
 FOLDERS = ["configs", "examples"]
 

@@ -23,10 +23,12 @@ _COMMANDS = {
     "test": ("training", "Score a model on the test split."),
     "predict": ("training", "Run a model over the predict split."),
     "generate": ("generate", "Simulate patients' futures with a model, and predict from them."),
+    "evaluate": ("evaluate", "Score predictions, with intervals from resampling subjects."),
     "prepare": ("prepare", "Build the cache. Takes the --data arguments or the YAML of fit."),
     "inspect": ("inspect", "Describe the data before training. Takes the same as prepare."),
     "cache": ("cache", "List or remove what a cache folder holds."),
     "reshard": ("reshard", "Write a MEDS dataset from files that spread a subject's rows."),
+    "pool": ("pool", "Write one MEDS dataset from those of several sites."),
     "synthesize": ("synthesize", "Write a small synthetic hospital cohort, with labels."),
 }
 

@@ -99,7 +99,8 @@ class MEDSEncoder:
         """One `MEDSBatch`, or what `batch_transform` makes of it. This touches no file.
 
         Args:
-            rows: MEDS rows, in any order. Give each subject's whole record, since the window is
+            rows: MEDS rows. Those of one time keep their order, unless the fit has `SortEvents`.
+                Give each subject's whole record, since the window is
                 cut after the transforms.
             index: `subject_id` and `prediction_time`. Each row makes a sample, in this order, which
                 sees the events at or before its time. Without it, each subject's latest window

@@ -91,6 +91,7 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
         tasks: dict[str, TaskSpec | str | Path] | None = None,
         fields: dict[str, Field] | None = None,
         draws: Draws | None = None,
+        extend_fit: bool = False,
         **shared: Any,
     ) -> None:
         """Serves a MEDS dataset, preprocessed with a fit on its training subjects alone.
@@ -132,7 +133,9 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
             group_by_length: Batches samples of similar length together.
             tasks: In place of task_labels_dir, named targets: each a path, Labels or Survival.
             fields: Further inputs by name: each a TokenAge, VisitIndex, Column or Grid.
-            draws: Serves some training samples several times an epoch: ByLength or ByClass.
+            draws: Serves some training samples more than once: ByLength, ByClass or ByGroup.
+            extend_fit: With fitted_from, learns the codes and Columns that the fit lacks from this
+                data's training subjects. Every old id, bin and statistic stays.
         """
         self.given = {name: value for name, value in locals().items() if name in _SERVING}
         labels_dir = arguments.optional_path("task_labels_dir", task_labels_dir)
@@ -144,7 +147,11 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
         self._fit_path = arguments.optional_path("fitted_from", fitted_from)
         self._split = None if split is None else revive(Split, "split", split)
         self._code_map = arguments.optional_path("code_map", code_map)
-        self._recipe = FitRecipe.checked(transforms, normalization, unknown_codes)
+        self._recipe = FitRecipe.checked(transforms, normalization, unknown_codes, extend_fit)
+        if extend_fit and fitted_from is None:
+            raise SettingError(
+                "extend_fit has no fit to extend. Pass fitted_from, or leave it out."
+            )
         self.draws = None if draws is None else revive(Draws, "draws", draws)
         self._checked: set[tuple[int, int]] = set()
         """The datasets, by lineage, that are ready to serve each batch size."""

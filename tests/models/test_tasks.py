@@ -210,7 +210,13 @@ def test_a_task_with_no_label_to_score_has_nan_for_every_score(hourly, tmp_path)
     model = MEDSClassifier(data.vocab_size, task_info=data.task_info, width=8)
     [scores] = trainer().validate(model, data, verbose=False)
     known = {name for name, score in scores.items() if not math.isnan(score)}
-    assert known == {"val/loss", "val/full/loss", "val/full/auroc", "val/full/accuracy"}
+    assert known == {
+        "val/loss",
+        "val/full/loss",
+        "val/full/auroc",
+        "val/full/auprc",
+        "val/full/accuracy",
+    }
     assert {"val/died/auroc", "val/ward/accuracy", "val/drugs/auroc"} < scores.keys()
     found = data.summary()["warnings"].filter(kind="no_labels", split="tuning")["message"]
     assert [text.split("'")[1] for text in found] == sorted(sparse)
