@@ -23,6 +23,7 @@ SECTIONS = (
     "generation",
     "estimators",
     "inspection",
+    "hospitals",
     "trajectories",
     "signals",
 )

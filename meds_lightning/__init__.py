@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from meds_lightning.events.draws import ByClass, ByLength, Draws
+from meds_lightning.events.draws import ByClass, ByGroup, ByLength, Draws
 from meds_lightning.events.fields.base import Field
 from meds_lightning.events.fields.clocks import TokenAge, VisitIndex
 from meds_lightning.events.fields.column import Column
@@ -24,6 +24,7 @@ from meds_lightning.transforms import (
     FilterRareCodes,
     QuantileBins,
     RollUpCodes,
+    SortEvents,
     TimeGapTokens,
     TimelineTokens,
     Transform,
@@ -43,6 +44,7 @@ __all__ = [
     "MEDSCLI",
     "AgeTokens",
     "ByClass",
+    "ByGroup",
     "ByLength",
     "ClipOutliers",
     "Column",
@@ -64,6 +66,7 @@ __all__ = [
     "PredefinedSplit",
     "QuantileBins",
     "RollUpCodes",
+    "SortEvents",
     "Split",
     "Survival",
     "TemporalSplit",
@@ -87,7 +90,7 @@ _LAZY = {
     "NextCodeModel": "models",
     "mean_over_ranks": "trainer.means",
 }
-_PUBLIC_PACKAGES = ("generation", "models", "signals", "trajectories")
+_PUBLIC_PACKAGES = ("evaluation", "generation", "models", "signals", "trajectories")
 
 
 def __getattr__(name: str) -> Any:
