@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from meds_lightning.errors import SettingError
+from meds_lightning.events.fields.next_occurrence import DAYS_PER_MICROSECOND
 from meds_lightning.events.layout import StaticMode
 from meds_lightning.events.modes import BatchMode
 from meds_lightning.loading.batch import TensorBatch, keeps_precision
 
 
-@keeps_precision("float_value", "task_tensors")
+@keeps_precision("float_value", "age_years", "task_tensors", "field_tensors")
 @dataclass(repr=False, eq=False)
 class MEDSBatch(TensorBatch):
     """B samples of L measurements or, in `SEM`, of E events of M measurements, with S statics.
@@ -150,7 +151,7 @@ class MEDSBatch(TensorBatch):
         They are real, not static, not first in their window, not in a filler and, under
         `step_through`, not in the subject's previous window.
         """
-        position, window = self.positions(), self._windows()
+        position, window = self.positions(), self.token_windows()
         scored = (position > 0) & ~self.is_filler[window]
         if self.static_mask is not None:
             scored &= ~self.static_mask
@@ -178,7 +179,26 @@ class MEDSBatch(TensorBatch):
         found = hidden.flatten(0, 1)[cell]
         return found.masked_fill(sees_nothing.view(-1, *[1] * (found.ndim - 1)), 0)
 
-    def _windows(self) -> Tensor:
+    def next_occurrences(self, name: str) -> Tensor:
+        """float32 [P, K], for a `NextOccurrence`: the days from each point to each target.
+
+        That is to the first strictly later row with the target's id, or inf if none is known.
+        """
+        if f"{name}_runs" not in self.field_tensors:
+            raise SettingError(
+                f"The batch has no NextOccurrence called {name!r}. Give the data "
+                f"fields={{{name!r}: NextOccurrence()}}, which fitted_from does not bring."
+            )
+        target, first, end = self[f"{name}_runs"].long().unbind(1)
+        run_time, point_time = self[f"{name}_run_time"], self[f"{name}_point_time"]
+        # A run's time is added at its first point and taken off at its end, in exact integers.
+        time = run_time.new_zeros(len(point_time) + 1, len(self[f"{name}_ids"]))
+        time[first, target] = run_time
+        time[end, target] -= run_time
+        days = time.cumsum_(0)[:-1].sub_(point_time[:, None]).float()
+        return days.masked_fill_(days <= 0, torch.inf).mul_(DAYS_PER_MICROSECOND)
+
+    def token_windows(self) -> Tensor:
         """int64 [B, L]: each real token's entry in the fields that have one for each window."""
         if self.cu_seqlens is None:
             row = torch.arange(len(self.code), device=self.code.device)

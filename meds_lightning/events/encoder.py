@@ -17,8 +17,10 @@ from meds_lightning.events.fields.base import (
     clocks_of,
     fillers_of,
     source_columns_of,
+    without_targets,
 )
 from meds_lightning.events.fields.clock_columns import ClockColumns
+from meds_lightning.events.fields.window import Chance
 from meds_lightning.events.front_end import EventFrontEnd
 from meds_lightning.events.layout import RESERVED
 from meds_lightning.events.reach import check_reach
@@ -54,7 +56,7 @@ from meds_lightning.source.shards import checked_rows, columns_to_read, times_ar
 from meds_lightning.store import Store
 from meds_lightning.store.columns import EVENT_TIME
 
-_OF_DATASETS = {"data_dir", "task_labels_dir", "tasks", "split", "draws"}
+_OF_DATASETS = {"data_dir", "task_labels_dir", "tasks", "split", "draws", "shots"}
 _ROWS, _INDEX = Path("rows"), Path("index")
 """What messages call the two frames, where they would name a file."""
 
@@ -71,7 +73,7 @@ class MEDSEncoder:
     def __init__(self, fitted_from: str | Path, **settings: Any) -> None:
         _check_names(settings)
         saved = SavedFit.read(arguments.path("fitted_from", fitted_from))
-        given = _with_saved(saved, settings)
+        given = without_targets(_with_saved(saved, settings))
         self._serving = Serving.checked(settle_inputs(given, {}), labelled=True)
         fields, self._fit = self._serving.fields, saved.of_events
 
@@ -81,8 +83,10 @@ class MEDSEncoder:
         self._transforms = recipe.following(self._fit).transforms
         self._columns = source_columns_of(fields)
         self._clocks = clocks_of(fields)
-        setting = FieldContext(self._fit, self._transforms, self._serving.selection.max_history)
-        self._fillers = fillers_of(fields, setting)
+        chance = Chance(arguments.optional(arguments.whole, "seed", given["seed"]) or 0)
+        reach = self._serving.selection.max_history
+        context = FieldContext(self._fit, self._transforms, reach, chance=chance)
+        self._fillers = fillers_of(fields, context)
         map_path = arguments.optional_path("code_map", given["code_map"])
         self._code_map = CodeMap.read(map_path) if map_path else None
 

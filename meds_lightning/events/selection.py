@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from meds_lightning.arrays import Array
+from meds_lightning.arrays import Array, Ints, noise, ranges
 from meds_lightning.errors import SettingError
 from meds_lightning.events.modes import Mode
 from meds_lightning.events.samples import Records, Samples
@@ -32,6 +32,7 @@ class Selection:
     min_seq_len: int
     train_fraction: float
     subset_seed: int
+    shots: int | None = None
 
     def select(
         self, subjects: pl.DataFrame, store: Store, task: Task | None, split: str, training: bool
@@ -43,15 +44,43 @@ class Selection:
             samples = self._whole_records(records)
         else:
             samples = self._labelled(records, subjects, members, store, task)
-        is_short = samples.length < self.min_seq_len
-        if not (training and is_short.any()):
+        if not training:
             return records, samples, []
+        samples, findings = self._long_enough(samples, split)
+        if self.shots and task:
+            samples = samples.take(self._few_shots(records, samples, task))
+        return records, samples, findings
+
+    def _long_enough(self, samples: Samples, split: str) -> tuple[Samples, list[Finding]]:
+        is_short = samples.length < self.min_seq_len
+        if not is_short.any():
+            return samples, []
         text = (
             f"Left out: {COUNT} of {len(samples):,} training samples, whose history is "
             f"shorter than min_seq_len={self.min_seq_len}."
         )
         finding = Finding("left_out", split, int(is_short.sum()), text)
-        return records, samples.take(np.flatnonzero(~is_short)), [finding]
+        return samples.take(np.flatnonzero(~is_short)), [finding]
+
+    def _few_shots(self, records: Records, samples: Samples, task: Task) -> Ints:
+        """The first `shots` samples of each class, in an order that `shots` does not change."""
+        assert samples.label_row is not None
+        assert samples.prediction_time is not None
+        labels = task.frame[:, 2:]
+        if labels.dtypes not in ([pl.Boolean], [pl.Int64], [pl.String]):
+            raise SettingError(
+                f"shots={self.shots} needs exactly one task, with boolean, integer or categorical "
+                "labels. Give only such a task, or use train_fraction."
+            )
+        label = labels.to_series().gather(samples.label_row)
+        labelled = np.flatnonzero(label.is_not_null().to_numpy())
+        classes = label.drop_nulls().to_physical().rank("dense").to_numpy().astype(np.int64)
+
+        subject = noise(records.subject_id[samples.record[labelled]], "subject")
+        time = samples.prediction_time[labelled].astype(np.uint64)
+        order = np.lexsort((noise(subject + time, "shots", self.subset_seed), classes))
+        place_in_class = ranges(0, np.bincount(classes))
+        return np.sort(labelled[order[place_in_class < self.shots]])
 
     def _members(self, subjects: pl.DataFrame, split: str, training: bool) -> Array:
         """For each subject, whether this dataset has it."""

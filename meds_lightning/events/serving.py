@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from meds_lightning.errors import SettingError
-from meds_lightning.events.fields.base import Field, checked_fields
+from meds_lightning.events.fields.base import Field, FieldUse, checked_fields
 from meds_lightning.events.layout import BatchLayout
 from meds_lightning.events.modes import MODES
 from meds_lightning.events.selection import Selection
@@ -52,6 +52,7 @@ class Serving:
             min_seq_len=arguments.whole("min_seq_len", given["min_seq_len"]),
             train_fraction=arguments.share("train_fraction", given["train_fraction"], True),
             subset_seed=arguments.whole("subset_seed", given["subset_seed"]),
+            shots=arguments.optional(arguments.whole, "shots", given["shots"], 1),
         )
         fields = checked_fields(given["fields"])
         group_by_length = arguments.flag("group_by_length", given["group_by_length"])
@@ -60,19 +61,21 @@ class Serving:
         return serving
 
     def _refuse_combinations(self, max_history: object, labelled: bool) -> None:
-        if "shared" in (self.train_windows.strategy, self.eval_windows.strategy):
+        is_shared = "shared" in (self.train_windows.strategy, self.eval_windows.strategy)
+        if is_shared:
             self._check_sharing(max_history)
         if self.selection.max_history and not labelled:
             raise SettingError(
                 f"max_history={max_history!r} counts back from a prediction time, so it needs "
                 "task_labels_dir or tasks. Give labels, or leave it out."
             )
-        for field in self.fields.values():
-            if field.needs_labels and not labelled:
-                raise SettingError(
-                    f"A {type(field).__name__} ends at a prediction time, so it needs "
-                    "task_labels_dir or tasks. Give labels, or leave the field out."
-                )
+        if self.selection.shots and not labelled:
+            raise SettingError(
+                f"shots={self.selection.shots} counts the samples of each class, so it needs "
+                "task_labels_dir or tasks. Give labels, or use train_fraction."
+            )
+        for name, field in self.fields.items():
+            field.check(name, FieldUse(labelled, self.layout.mode.is_nested, is_shared))
         if self.group_by_length and self.layout.mode.is_packed:
             raise SettingError(
                 "group_by_length=True does not go with batch_mode='packed', whose rows are full "

@@ -70,7 +70,7 @@ class Vocabulary:
         """The codes of an id, or of a list, array or tensor of them, in lists nested likewise."""
         return self._names[self._checked(ids), ...].tolist()
 
-    def denormalize(self, ids: Any, values: Any) -> Any:
+    def denormalize(self, ids: Any, values: Any, mask: Any = None) -> Any:
         """Values in their source's units: a tensor for a tensor, or else an array.
 
         Where a code has no training values, the value is returned as it is.
@@ -78,9 +78,16 @@ class Vocabulary:
         Args:
             ids: The id of each value's code, such as `batch.code`.
             values: Normalised values of the same shape, such as `batch.numeric_value`.
+            mask: True where there is a value, such as `batch.numeric_value_mask`. The result is
+                NaN elsewhere. Without it, the 0 of a missing value becomes its code's centre.
         """
         ids = self._checked(ids)
         center, scale = np.nan_to_num(self._center[ids]), np.nan_to_num(self._scale[ids], nan=1)
+        if mask is not None:
+            present = np.asarray(mask.cpu() if hasattr(mask, "cpu") else mask)
+            if present.dtype != bool or present.shape != ids.shape:
+                raise SettingError("mask must be booleans in the shape of ids, as a batch has it.")
+            center = np.where(present, center, np.nan)
         if not hasattr(values, "new_tensor"):
             return np.asarray(values) * scale + center
         values = values if values.is_floating_point() and values.itemsize > 2 else values.float()
@@ -91,7 +98,8 @@ class Vocabulary:
 
         `source_code` is the code in the data that a token stands for, and null if there is none.
         """
-        table, given = self._table.drop("n_static_values", strict=False), pl.lit(None, pl.String)
+        table = self._table.drop("n_static", "n_static_values", strict=False)
+        given = pl.lit(None, pl.String)
         own = pl.col("description") if "description" in table.columns else given
         if self._descriptions is not None and len(known := self._descriptions()):
             given = pl.coalesce("source_code", "code").replace_strict(

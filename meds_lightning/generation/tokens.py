@@ -9,6 +9,7 @@ import polars as pl
 from meds_lightning.arrays import Array, Ints
 from meds_lightning.errors import SettingError, SettingWarning
 from meds_lightning.events.batch import MEDSBatch
+from meds_lightning.generation.patterns import matching_tokens
 from meds_lightning.generation.rules import RUNNING, Reason, Rules
 from meds_lightning.transforms.time_tokens import END
 
@@ -48,8 +49,8 @@ class Tokens:
         self.gap[self.closers[: len(gaps)]] = np.arange(len(gaps))
 
         source = vocabulary["source_code"]
-        self.stops = _matching("stop_codes", rules.stop_codes, source)
-        self.outcomes = np.flatnonzero(_matching("outcome", rules.outcome, source))
+        self.stops = matching_tokens("stop_codes", rules.stop_codes, vocabulary)
+        self.outcomes = np.flatnonzero(matching_tokens("outcome", rules.outcome, vocabulary))
         self.reason = np.full(self.size, RUNNING, np.int8)
         """For each id, the reason for which it ends a future at once, or `RUNNING`."""
         self.reason[self.outcomes], self.reason[[NOTHING, *ends]] = Reason.outcome, Reason.end
@@ -63,19 +64,6 @@ class Tokens:
         """For whole futures end to end: which tokens become rows, and those rows' values or NaN."""
         is_written, following = self._is_written[ids], np.roll(ids, -1)
         return is_written, self._values[ids[is_written], self._column[following[is_written]]]
-
-
-def _matching(name: str, pattern: str | None, source: pl.Series) -> Array:
-    if pattern is None:
-        return np.zeros(len(source), bool)
-    found = source.str.contains(pattern).fill_null(False).to_numpy()
-    if not found.any():
-        raise SettingError(
-            f"{name}={pattern!r} matches no token. It is a regular expression over the source's "
-            "codes, which `data.vocabulary.to_frame()` lists as source_code. A code that training "
-            "lacks, or that a transform dropped, cannot be generated."
-        )
-    return found
 
 
 def _value_table(vocabulary: pl.DataFrame, n_ids: int) -> tuple[Ints, Array]:

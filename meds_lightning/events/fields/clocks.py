@@ -10,8 +10,8 @@ import polars as pl
 from meds_lightning.arrays import Array, Ints
 from meds_lightning.cache.entries import hash_of
 from meds_lightning.events.fields.base import (
+    BuiltInField,
     EventClock,
-    Field,
     FieldContext,
     FieldInfo,
     Filler,
@@ -24,7 +24,7 @@ from meds_lightning.settings.recipes import plain, stored_as
 from meds_lightning.source import NO_TIME, life, times_of
 
 
-class Clock(Field):
+class Clock(BuiltInField):
     """A number for each event, from some moments of its subject. It is worked out in advance."""
 
     @property

@@ -8,7 +8,13 @@ import numpy as np
 
 from meds_lightning.arrays import Array
 from meds_lightning.errors import SettingError
-from meds_lightning.events.fields.base import Field, FieldContext, FieldInfo, Filler, ServedColumn
+from meds_lightning.events.fields.base import (
+    BuiltInField,
+    FieldContext,
+    FieldInfo,
+    Filler,
+    ServedColumn,
+)
 from meds_lightning.events.layout import Canvas
 from meds_lightning.fit.columns import SourceColumn
 from meds_lightning.settings.arguments import whole
@@ -19,7 +25,7 @@ from meds_lightning.store.reading import split_values
 
 @stored_as("meds_lightning.Column", "name min_subjects")
 @dataclass(frozen=True)
-class Column(Field):
+class Column(BuiltInField):
     """Another column of the source, in the shape of `code`.
 
     Text becomes int64 ids: 0 for null and padding, and the last for any text that is rare in

@@ -7,7 +7,7 @@ import numpy as np
 
 from meds_lightning.arrays import Ints
 from meds_lightning.errors import SettingError
-from meds_lightning.events.fields.base import Field, FieldContext, FieldInfo, Filler
+from meds_lightning.events.fields.base import BuiltInField, FieldContext, FieldInfo, Filler
 from meds_lightning.events.layout import Canvas
 from meds_lightning.features.aggregates import combine
 from meds_lightning.features.history import LONGEST, columns_by_id, read_history
@@ -19,7 +19,7 @@ GridAggregate = Literal["last", "mean", "min", "max"]
 
 @stored_as("meds_lightning.Grid", "step n_steps codes aggregate")
 @dataclass(frozen=True)
-class Grid(Field):
+class Grid(BuiltInField):
     """float32 [labels, n_steps, codes]: normalised values, and 0 in a step that has none.
 
     `_mask` is True where a step has a value. `_delta` is the days since an earlier step had one,
