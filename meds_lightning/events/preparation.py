@@ -31,7 +31,7 @@ from meds_lightning.store import EncodedShard, shard_name
 from meds_lightning.transforms import Transform
 from meds_lightning.transforms.coded import unmatched_patterns
 
-VERSION = 3
+VERSION = 4
 
 
 def prepare_events(source: Source, recipe: FitRecipe, saved: SavedFit | None) -> CachedEvents:

@@ -97,8 +97,10 @@ def encode(
             "values masked, as their code has none in training": n_masked,
         }
     )
+    is_cut = np.isin(timeline.subject_id, cut)
     facts = {
-        "is_closed": pipeline.marks_ends & ~np.isin(timeline.subject_id, cut),
+        "is_cut": is_cut,
+        "is_closed": pipeline.marks_ends & ~is_cut,
         "at_midnight": at_midnight,
         "n_unknown": stored + np.bincount(owners, minlength=len(stored)),
     }

@@ -76,6 +76,12 @@ class Fit:
         n_static = self.table.get_column("n_static_values", default=None)
         return self.table["n_values"] > (0 if n_static is None else n_static.fill_null(0))
 
+    @property
+    def timed_rows(self) -> pl.Series:
+        """For each code, whether training has a row that is not known to be static."""
+        n_static = self.table.get_column("n_static", default=None)
+        return self.table["count"] > (0 if n_static is None else n_static.fill_null(0))
+
     def column(self, source: SourceColumn) -> FittedColumn:
         fitted = [SourceColumn(*each) for each in self.settings.get("columns", ())]
         if source not in fitted:

@@ -74,7 +74,9 @@ class Steps:
                 mean = values.cumsum()[-1] / n  # In row order, for the same bits on any machine.
                 squares = np.square(values - mean).cumsum()[-1]
                 rows.append((name, n, run_starts(self.subject.take(known)).sum(), n, mean, squares))
-        return pl.DataFrame(rows, _MOMENTS, orient="row").with_columns(n_static_values=0)
+        return pl.DataFrame(rows, _MOMENTS, orient="row").with_columns(
+            n_static=0, n_static_values=0
+        )
 
     def samples(self, columns: Mapping[str, Array]) -> pl.DataFrame:
         """Each column's known values, sampled as `sample_values` does a code's."""

@@ -12,7 +12,7 @@ import polars as pl
 from meds_lightning.arrays import Array, Ints, offsets, ranges, run_starts
 from meds_lightning.source import CodedRows, factorize, fold
 
-_COUNTS = ("count", "n_subjects", "n_values", "n_static_values")
+_COUNTS = ("count", "n_subjects", "n_static", "n_values", "n_static_values")
 
 
 def count_codes(rows: CodedRows) -> pl.DataFrame:
@@ -32,7 +32,8 @@ def summarize_codes(rows: CodedRows) -> pl.DataFrame:
     statics = ranges(start, stop - start)
     n_static = np.bincount(rows.code[statics[~np.isnan(rows.value[statics])]], minlength=size)
     moments = {"n_values": n_values, "n_static_values": n_static, "mean": mean, "squares": squares}
-    return _occurring(rows, _counts(rows) | moments)
+    counts = _counts(rows) | {"n_static": np.bincount(rows.code[statics], minlength=size)}
+    return _occurring(rows, counts | moments)
 
 
 def _occurring(rows: CodedRows, columns: dict[str, Array]) -> pl.DataFrame:
