@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from meds_lightning.events.draws import ByClass, ByLength, Draws
-from meds_lightning.events.fields.base import Field
+from meds_lightning.events.fields.base import Field, Target
 from meds_lightning.events.fields.clocks import TokenAge, VisitIndex
 from meds_lightning.events.fields.column import Column
 from meds_lightning.events.fields.grid import Grid
+from meds_lightning.events.fields.next_occurrence import NextOccurrence
 from meds_lightning.fit.vocabulary import Vocabulary
 from meds_lightning.labels.specs import Labels, Survival
 from meds_lightning.splits import KFoldSplit, PatientSplit, PredefinedSplit, Split, TemporalSplit
@@ -59,12 +60,14 @@ __all__ = [
     "MEDSEncoder",
     "MEDSPredictionWriter",
     "NextCodeModel",
+    "NextOccurrence",
     "PatientSplit",
     "PredefinedSplit",
     "QuantileBins",
     "RollUpCodes",
     "Split",
     "Survival",
+    "Target",
     "TemporalSplit",
     "TimeGapTokens",
     "TimelineTokens",

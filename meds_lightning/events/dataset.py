@@ -25,9 +25,12 @@ class MEDSDataset(BatchDataset[MEDSBatch]):
     It also serves without Lightning: `DataLoader(dataset, collate_fn=dataset.collate, ...)`.
     """
 
-    def __init__(self, reader: SampleReader, group_by_length: bool) -> None:
+    def __init__(
+        self, reader: SampleReader, group_by_length: bool, splits: pl.Series | None = None
+    ) -> None:
+        """`splits` has each record's split, if the dataset is that of all subjects."""
         super().__init__()
-        self.reader, self._group_by_length = reader, group_by_length
+        self.reader, self._group_by_length, self._splits = reader, group_by_length, splits
 
     def __len__(self) -> int:
         return len(self.reader.samples)
@@ -49,7 +52,7 @@ class MEDSDataset(BatchDataset[MEDSBatch]):
         Labels that share a window keep their own rows. With `draws`, a training label has a row
         for each of its draws.
         """
-        return self.identify(np.arange(self.n_outputs)) if self.has_task_index else None
+        return self.reader.identify(np.arange(self.n_outputs)) if self.has_task_index else None
 
     @property
     def schema_df(self) -> pl.DataFrame:
@@ -62,7 +65,7 @@ class MEDSDataset(BatchDataset[MEDSBatch]):
         if reader.shared:  # A window has several labels.
             frame = pl.DataFrame({"subject_id": reader.records.subject_id[reader.samples.record]})
         else:
-            frame = self.identify(np.arange(len(self)))
+            frame = reader.identify(np.arange(len(self)))
         return frame.select("subject_id", ends["end_event_index"], *frame[:, 1:], *ends[:, 1:])
 
     def load_subject_data(
@@ -116,7 +119,11 @@ class MEDSDataset(BatchDataset[MEDSBatch]):
         }
 
     def identify(self, samples: Ints) -> pl.DataFrame:
-        return self.reader.identify(samples)
+        frame = self.reader.identify(samples)
+        if self._splits is None or "split" in frame.columns:  # A task may have that name.
+            return frame
+        record = self.reader.unshared().samples.record[samples]
+        return frame.with_columns(split=self._splits.gather(record).cast(pl.String))
 
     def subject_ids(self, samples: Ints | slice = slice(None)) -> Ints:
         records = np.flatnonzero(np.bincount(self.reader.samples.record[samples]))
@@ -132,7 +139,11 @@ class MEDSDataset(BatchDataset[MEDSBatch]):
     def by_label(self) -> "MEDSDataset":
         """With a sample for each label, even if labels share windows or have draws here."""
         reader = self.reader.unshared().undrawn()
-        return self if reader is self.reader else MEDSDataset(reader, self._group_by_length)
+        return (
+            self
+            if reader is self.reader
+            else MEDSDataset(reader, self._group_by_length, self._splits)
+        )
 
     @cached_property
     def _order(self) -> Order:

@@ -15,7 +15,9 @@ from meds_lightning.events.fields.base import (
     clocks_of,
     fillers_of,
     source_columns_of,
+    without_targets,
 )
+from meds_lightning.events.fields.window import Chance
 from meds_lightning.events.labelling import LabelFiles, LabelSource
 from meds_lightning.events.layout import RESERVED, PaddingSide, StaticMode
 from meds_lightning.events.limits import check_batch_size
@@ -40,7 +42,7 @@ from meds_lightning.loading.stamp import Stamp
 from meds_lightning.migrations.checkpoints import explain_other_fit
 from meds_lightning.settings import arguments
 from meds_lightning.settings.recipes import revive
-from meds_lightning.settings.split_names import TRAIN
+from meds_lightning.settings.split_names import ALL, TRAIN
 from meds_lightning.splits import Split
 from meds_lightning.transforms import Transform
 
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
 
 _SERVING = (
     *("max_seq_len", "max_history", "min_seq_len", "train_fraction", "subset_seed", "fields"),
+    "shots",
     *("seq_sampling_strategy", "eval_seq_sampling_strategy"),
     *("step_through_stride", "step_through_overlap"),
     *("batch_mode", "static_inclusion_mode", "padding_side", "pad_to_multiple_of"),
@@ -91,6 +94,7 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
         tasks: dict[str, TaskSpec | str | Path] | None = None,
         fields: dict[str, Field] | None = None,
         draws: Draws | None = None,
+        shots: int | None = None,
         **shared: Any,
     ) -> None:
         """Serves a MEDS dataset, preprocessed with a fit on its training subjects alone.
@@ -110,7 +114,7 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
                 static_inclusion_mode, include_numeric_value, include_time_delta and fields.
             code_map: A table that renames this site's codes and converts its units.
             train_fraction: The share of the training subjects to serve. The fit sees them all.
-            subset_seed: Chooses which training subjects train_fraction keeps.
+            subset_seed: Chooses which training subjects train_fraction keeps, and which shots.
             max_history: With labels, how far back a sample sees, such as 365d. By default all.
             max_seq_len: The most measurements in a row or, in SEM, the most events. By default 512.
             min_seq_len: Training samples with a shorter visible history are left out.
@@ -131,8 +135,10 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
             include_time: Whether batches hold absolute times.
             group_by_length: Batches samples of similar length together.
             tasks: In place of task_labels_dir, named targets: each a path, Labels or Survival.
-            fields: Further inputs by name: each a TokenAge, VisitIndex, Column or Grid.
+            fields: Further tensors by name: each a TokenAge, VisitIndex, Column, Grid,
+                NextOccurrence, or a Field or Target of your own.
             draws: Serves some training samples several times an epoch: ByLength or ByClass.
+            shots: Serves at most this many training samples of each class. The fit sees them all.
         """
         self.given = {name: value for name, value in locals().items() if name in _SERVING}
         labels_dir = arguments.optional_path("task_labels_dir", task_labels_dir)
@@ -158,12 +164,16 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
 
     @cached_property
     def inputs(self) -> dict[str, Any]:
+        return without_targets(self._settled)
+
+    @cached_property
+    def _settled(self) -> dict[str, Any]:
         saved = self.stand_in.inputs if self.stand_in else {}
         return settle_inputs(self.given, applicable_inputs(bool(self.labels), saved))
 
     @cached_property
     def serving(self) -> Serving:
-        serving = Serving.checked(self.inputs, bool(self.labels))
+        serving = Serving.checked(self._settled, bool(self.labels))
         tensor_names(RESERVED, self.labels.tasks, serving.fields)
         check_windows(self.draws, serving.train_windows)
         return serving
@@ -177,7 +187,8 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
     @property
     def field_context(self) -> FieldContext:
         events = self.prepared.events
-        return FieldContext(events.fit, events.transforms, self.serving.selection.max_history)
+        max_history = self.serving.selection.max_history
+        return FieldContext(events.fit, events.transforms, max_history, events.subjects)
 
     def dataset(self, split: str, training: bool | None = None) -> "MEDSDataset":
         dataset = super().dataset(split, training)
@@ -221,7 +232,8 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
     def _make_dataset(self, split: str, training: bool) -> "MEDSDataset":
         from meds_lightning.events.dataset import MEDSDataset
 
-        return MEDSDataset(self._make_reader(split, training), self.serving.group_by_length)
+        splits = self.prepared.events.subjects["split"] if split == ALL else None
+        return MEDSDataset(self._make_reader(split, training), self.serving.group_by_length, splits)
 
     def _count_samples(self, split: str) -> int:
         return len(self._make_reader(split, split == TRAIN).samples)
@@ -231,6 +243,7 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
         windows = serving.train_windows if training else serving.eval_windows
         chosen = load_samples(prepared, serving.selection, windows, split, training)
         targets = Targets(chosen.labels, self.info)
+        context = self.field_context._replace(chance=Chance(self.seed, training))
         reader = SampleReader(
             prepared.store,
             chosen.records,
@@ -239,7 +252,7 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
             windows,
             serving.layout,
             self.seed,
-            fillers_of(serving.fields, self.field_context),
+            fillers_of(serving.fields, context),
         )
         if training and self.draws:
             reader = reader.drawing(self.draws)
