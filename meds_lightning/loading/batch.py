@@ -25,6 +25,17 @@ class TensorBatch:
     a user named, and stands for them. One whose name starts with an underscore is not listed.
     """
 
+    _training: bool = dataclasses.field(default=False, kw_only=True)
+
+    @property
+    def training(self) -> bool:
+        """True only in batches of the training loader, for a `batch_transform` that augments."""
+        return self._training
+
+    @training.setter
+    def training(self, value: bool) -> None:
+        self._training = value
+
     def __init_subclass__(cls) -> None:
         send_through_shared_memory(cls)
 

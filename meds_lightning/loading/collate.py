@@ -27,6 +27,8 @@ class Collate:
 
     def __call__(self, items: Sequence[Any]) -> Any:
         batch = self.dataset.collate(items)
+        if isinstance(items, StepIndices):
+            batch.training = items.place[0] == "train"
         if isinstance(items, StepIndices) and not isinstance(self.transform, Picker | None):
             with _seeded("batch_transform", self.seed, *items.place):
                 batch = self.transform(batch)
