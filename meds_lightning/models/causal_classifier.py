@@ -47,6 +47,10 @@ class CausalClassifier(SupervisedModel):
         self.head = nn.Sequential(nn.LayerNorm(width), output)
         self.start_from(output, class_counts)
 
+    def hidden_states(self, batch: MEDSBatch) -> Tensor:
+        """[B, L, width], with the statics, for `Embeddings`."""
+        return self.blocks(self.embed, batch) + self.embed.statics(batch)[batch.token_windows()]
+
     def forward(self, batch: MEDSBatch) -> Tensor:
         """[labels, outputs], as `MEDSClassifier` gives them."""
         statics = self.embed.statics(batch)

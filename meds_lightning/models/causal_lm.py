@@ -10,6 +10,7 @@ from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models import hugging_face
 from meds_lightning.models.attention import Attend
 from meds_lightning.models.next_token import NextTokenModel
+from meds_lightning.models.unread_values import warn_of_unread_values
 from meds_lightning.settings import arguments
 from meds_lightning.trainer.optimizers import ScheduledAdamW
 
@@ -63,6 +64,9 @@ class CausalLM(NextTokenModel):
         if (head := self._plain_head()) is None:
             return hugging_face.run(self.model, batch)[at]
         return head(self(batch)[at])
+
+    def on_fit_start(self) -> None:
+        warn_of_unread_values(self)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adamw.configure(self)

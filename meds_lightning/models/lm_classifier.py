@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models.causal_lm import CausalLM
 from meds_lightning.models.supervised import SupervisedModel
+from meds_lightning.models.unread_values import warn_of_unread_values
 from meds_lightning.trainer.optimizers import ScheduledAdamW
 
 
@@ -55,6 +56,13 @@ class CausalLMClassifier(SupervisedModel):
     def forward(self, batch: MEDSBatch) -> Tensor:
         """[labels, outputs], as `MEDSClassifier` gives them."""
         return self.head(batch.at_labels(self.backbone(batch)))
+
+    def hidden_states(self, batch: MEDSBatch) -> Tensor:
+        """[B, L, hidden_size], for `Embeddings`."""
+        return self.backbone(batch)
+
+    def on_fit_start(self) -> None:
+        warn_of_unread_values(self)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adamw.configure(self)

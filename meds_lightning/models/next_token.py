@@ -20,6 +20,10 @@ class NextTokenModel(ReferenceModel):
         """[N, vocab_size], for the token after each of the N cells marked in `at`, bool [B, L]."""
         raise NotImplementedError
 
+    def hidden_states(self, batch: MEDSBatch) -> Tensor:
+        """[B, L, width], for `Embeddings`."""
+        return self(batch)
+
     def next_logits(self, batch: MEDSBatch) -> Tensor:
         """[B, vocab_size], for the token after each row's last real one."""
         return self.logits(batch, _last_cells(batch))
