@@ -23,6 +23,7 @@ _COMMANDS = {
     "test": ("training", "Score a model on the test split."),
     "predict": ("training", "Run a model over the predict split."),
     "generate": ("generate", "Simulate patients' futures with a model, and predict from them."),
+    "embed": ("embed", "Write a model's embedding of each label, or of each window."),
     "prepare": ("prepare", "Build the cache. Takes the --data arguments or the YAML of fit."),
     "inspect": ("inspect", "Describe the data before training. Takes the same as prepare."),
     "cache": ("cache", "List or remove what a cache folder holds."),

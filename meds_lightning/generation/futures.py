@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
 from meds_lightning.arrays import digest
@@ -24,12 +23,12 @@ from meds_lightning.generation.rules import Estimator, Rules
 from meds_lightning.generation.values import check_reads_no_values
 from meds_lightning.loading.ranks import agree
 from meds_lightning.settings import arguments
+from meds_lightning.trainer.holder import HoldingModule
 from meds_lightning.trainer.predictions.launch import processes, refuse_fork
 from meds_lightning.trainer.predictions.output import check_apart
-from meds_lightning.trainer.stamps import ModelHolder
 
 
-class Futures(LightningModule, ModelHolder):
+class Futures(HoldingModule):
     """Continues each labelled sample's history many times with a next-token model.
 
     It writes those futures as MEDS rows and, given an `outcome`, each sample's probability of it.
@@ -63,8 +62,8 @@ class Futures(LightningModule, ModelHolder):
                 them, the probabilities are lower bounds.
             n_futures: How many futures to draw for each sample.
             horizon: How far past the prediction time a future goes, such as 30d. None is no limit.
-            stop_codes: A regular expression over the source's codes. A future ends once an event
-                with such a code is complete.
+            stop_codes: A regular expression over the source's codes, or over fused bins. A future
+                ends once an event with such a code is complete.
             outcome: Likewise, the codes whose probability is predicted. A future ends at the first.
             estimator: "count" is the share of futures with the outcome. "reach" never draws the
                 outcome, and combines its probabilities at each step. It needs far fewer futures
@@ -98,14 +97,6 @@ class Futures(LightningModule, ModelHolder):
                 "pace. Use the ddp strategy, however the model was trained."
             )
         refuse_fork(self.trainer, "Futures")
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Have `ckpt_path` take a checkpoint of the model, and not one of this wrapper."""
-        if isinstance(self.model, LightningModule):
-            self.model.on_load_checkpoint(checkpoint)
-        checkpoint.pop("callbacks", None)  # Or Lightning asks for those of training.
-        weights = checkpoint["state_dict"]
-        checkpoint["state_dict"] = {f"model.{name}": each for name, each in weights.items()}
 
     def on_predict_start(self) -> None:
         agree(ranks := processes(self.trainer), self._make_job)
