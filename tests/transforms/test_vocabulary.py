@@ -98,3 +98,14 @@ def test_moments_are_stable(tmp_path, n_shards, numbers, expected):
 def test_an_extreme_value_stays_finite(tmp_path):
     cohort = Cohort(rows((1, 0, "A", 0), (2, 0, "A", 1e-30), (3, 0, "A", 1e30)), TWO)
     assert values(cohort.write(tmp_path).data(), "held_out") == [np.finfo(np.float32).max]
+
+
+def test_a_missing_value_is_denormalized_to_nan(cohort):
+    data = cohort.data()
+    batch = next(iter(data.train_dataloader()))
+    code, value, mask = batch.code, batch.numeric_value, batch.numeric_value_mask
+    restored = data.vocabulary.denormalize(code, value, mask)
+    assert restored.isnan().equal(~mask)
+    assert restored[mask].equal(data.vocabulary.denormalize(code, value)[mask])
+    as_arrays = data.vocabulary.denormalize(code.numpy(), value.numpy(), mask.numpy())
+    np.testing.assert_allclose(as_arrays, restored, rtol=1e-5, atol=1e-5)
