@@ -73,6 +73,7 @@ nav:
       - batch.md
       - tasks.md
       - fields.md
+      - targets.md
       - guard.md
       - command-line.md
       - distributed.md

@@ -16,6 +16,7 @@ SECTIONS = (
     "study",
     "serving",
     "padding",
+    "targets",
     "encoder",
     "generation",
     "estimators",

@@ -31,6 +31,8 @@ MEMBERS = {
     "Derived": "compute",
     "Draws": "counts",
     "EHRDataset": "copy_with with_rewards to_d3rlpy",
+    "Embeddings": "forward",
+    "Field": "per causal compute",
     "MEDSClassifier": "forward predict_step",
     "MEDSDataModule": "vocab_size vocabulary num_classes classes class_counts task_info field_info "
     f"fit_split save_fit shift summary tabulate {_DATA_MODULE}",
@@ -47,6 +49,8 @@ MEMBERS = {
     "Split": "assign",
     "TrajectoryDataModule": "state_dim feature_names action_names action_sizes action_edges "
     f"episodes save_fit {_DATA_MODULE}",
+    "TimeToEventHead": "forward log_hazards",
+    "TimeToEventModel": "forward hidden_states predict_step",
     "Transform": "apply summarize merge tokens",
     "Vocabulary": "decode denormalize to_frame",
 }
