@@ -48,7 +48,7 @@ class Selection:
             return records, samples, []
         samples, findings = self._long_enough(samples, split)
         if self.shots and task:
-            samples = samples.take(self._few_shots(records, samples, task))
+            samples = samples.take(self._few_shots(records, samples, task, self.shots))
         return records, samples, findings
 
     def _long_enough(self, samples: Samples, split: str) -> tuple[Samples, list[Finding]]:
@@ -62,14 +62,14 @@ class Selection:
         finding = Finding("left_out", split, int(is_short.sum()), text)
         return samples.take(np.flatnonzero(~is_short)), [finding]
 
-    def _few_shots(self, records: Records, samples: Samples, task: Task) -> Ints:
+    def _few_shots(self, records: Records, samples: Samples, task: Task, shots: int) -> Ints:
         """The first `shots` samples of each class, in an order that `shots` does not change."""
         assert samples.label_row is not None
         assert samples.prediction_time is not None
         labels = task.frame[:, 2:]
-        if labels.dtypes not in ([pl.Boolean], [pl.Int64], [pl.String]):
+        if labels.width != 1 or labels.dtypes[0] not in (pl.Boolean, pl.Int64, pl.String):
             raise SettingError(
-                f"shots={self.shots} needs exactly one task, with boolean, integer or categorical "
+                f"shots={shots} needs exactly one task, with boolean, integer or categorical "
                 "labels. Give only such a task, or use train_fraction."
             )
         label = labels.to_series().gather(samples.label_row)
@@ -80,7 +80,7 @@ class Selection:
         time = samples.prediction_time[labelled].astype(np.uint64)
         order = np.lexsort((noise(subject + time, "shots", self.subset_seed), classes))
         place_in_class = ranges(0, np.bincount(classes))
-        return np.sort(labelled[order[place_in_class < self.shots]])
+        return np.sort(labelled[order[place_in_class < shots]])
 
     def _members(self, subjects: pl.DataFrame, split: str, training: bool) -> Array:
         """For each subject, whether this dataset has it."""

@@ -103,7 +103,8 @@ def windows_of(canvas: Canvas, chance: Chance, sees_future: bool) -> Iterator[Wi
 
 def by_token(compute: Compute, windows: Iterator[Window], canvas: Canvas) -> Array:
     """The results in the shape of `code`, with 0 on statics and padding."""
-    results, sizes = [], []
+    results: list[Array] = []
+    sizes = []
     for window in windows:
         size = window.stop - window.start
         sizes.append(size)
