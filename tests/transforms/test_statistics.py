@@ -16,7 +16,7 @@ def test_codes_are_summarized_alike_as_text_and_as_categories(dtype):
         }
     )
     summary = summarize_codes(CodedRows.from_frame(rows)).sort("code")
-    assert summary.rows() == [("A", 3, 2, 3, 3, 3.0, 14.0), ("B", 1, 1, 0, 0, 0.0, 0.0)]
+    assert summary.rows() == [("A", 3, 2, 3, 3, 3, 3.0, 14.0), ("B", 1, 1, 1, 0, 0, 0.0, 0.0)]
 
 
 def test_subjects_are_counted_when_subjects_times_codes_pass_32_bits():
