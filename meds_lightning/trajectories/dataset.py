@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
 
 from meds_lightning.arrays import Array, Ints, digest, offsets, ranges
 from meds_lightning.errors import SettingError
@@ -95,8 +94,7 @@ class TrajectoryDataset(BatchDataset[TrajectoryBatch]):
             "sample_index": step.samples.astype(np.int64),
             "is_filler": np.full(len(episode), step.is_filler),
         }
-        tensors = {name: torch.from_numpy(np.ascontiguousarray(a)) for name, a in fields.items()}
-        return TrajectoryBatch(**tensors)
+        return TrajectoryBatch.of({name: np.ascontiguousarray(a) for name, a in fields.items()})
 
     def identity(self) -> dict[str, Any]:
         return {**self._digests, **vars(self._windows)}
