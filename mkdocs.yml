@@ -75,6 +75,7 @@ nav:
       - batch.md
       - tasks.md
       - fields.md
+      - targets.md
       - guard.md
       - evaluation.md
       - command-line.md

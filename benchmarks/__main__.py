@@ -19,6 +19,7 @@ SECTIONS = (
     "study",
     "serving",
     "padding",
+    "targets",
     "encoder",
     "generation",
     "estimators",

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from meds_lightning.events.draws import ByClass, ByGroup, ByLength, Draws
-from meds_lightning.events.fields.base import Field
+from meds_lightning.events.fields.base import Field, Target
 from meds_lightning.events.fields.clocks import TokenAge, VisitIndex
 from meds_lightning.events.fields.column import Column
 from meds_lightning.events.fields.grid import Grid
+from meds_lightning.events.fields.next_occurrence import NextOccurrence
 from meds_lightning.fit.vocabulary import Vocabulary
 from meds_lightning.labels.specs import Labels, Survival
 from meds_lightning.splits import KFoldSplit, PatientSplit, PredefinedSplit, Split, TemporalSplit
@@ -62,6 +63,7 @@ __all__ = [
     "MEDSEncoder",
     "MEDSPredictionWriter",
     "NextCodeModel",
+    "NextOccurrence",
     "PatientSplit",
     "PredefinedSplit",
     "QuantileBins",
@@ -69,6 +71,7 @@ __all__ = [
     "SortEvents",
     "Split",
     "Survival",
+    "Target",
     "TemporalSplit",
     "TimeGapTokens",
     "TimelineTokens",

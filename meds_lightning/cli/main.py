@@ -24,6 +24,7 @@ _COMMANDS = {
     "predict": ("training", "Run a model over the predict split."),
     "generate": ("generate", "Simulate patients' futures with a model, and predict from them."),
     "evaluate": ("evaluate", "Score predictions, with intervals from resampling subjects."),
+    "embed": ("embed", "Write a model's embedding of each label, or of each window."),
     "prepare": ("prepare", "Build the cache. Takes the --data arguments or the YAML of fit."),
     "inspect": ("inspect", "Describe the data before training. Takes the same as prepare."),
     "cache": ("cache", "List or remove what a cache folder holds."),

@@ -35,6 +35,17 @@ class TensorBatch:
         for name in self._KEPT_PRECISE:
             vars(self)[name] = _more_precise(getattr(_replaced, name), getattr(self, name))
 
+    _training: bool = dataclasses.field(default=False, kw_only=True)
+
+    @property
+    def training(self) -> bool:
+        """True only in batches of the training loader, for a `batch_transform` that augments."""
+        return self._training
+
+    @training.setter
+    def training(self, value: bool) -> None:
+        self._training = value
+
     def __init_subclass__(cls) -> None:
         send_through_shared_memory(cls)
 

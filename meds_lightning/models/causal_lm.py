@@ -11,6 +11,7 @@ from meds_lightning.models import hugging_face
 from meds_lightning.models.attention import Attend
 from meds_lightning.models.cells import at_cells, true_cells
 from meds_lightning.models.next_token import NextTokenModel
+from meds_lightning.models.unread_values import warn_of_unread_values
 from meds_lightning.settings import arguments
 from meds_lightning.trainer.optimizers import ScheduledAdamW
 
@@ -70,6 +71,9 @@ class CausalLM(NextTokenModel):
         if head is None:
             return at_cells(hugging_face.run(self.model, batch), cells)
         return head(at_cells(self(batch), cells))
+
+    def on_fit_start(self) -> None:
+        warn_of_unread_values(self)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         return self._adamw.configure(self)
