@@ -45,7 +45,7 @@ def pool_labels(sites: Sequence[Site], out: Path, tally: Tally) -> None:
 
     for task, found in tasks.items():
         own = tally.about(f"{_FOLDER}/{task}")
-        opened = [(site, Columns(path, read_table(path))) for site, path in found]
+        opened = [(site, _open(path)) for site, path in found]
         files = [_read(site, columns, own) for site, columns in opened if len(columns.table)]
         _check_kinds(task, files)
         is_zoned = check_zones({file.path: file.is_zoned for file in files})
@@ -55,6 +55,10 @@ def pool_labels(sites: Sequence[Site], out: Path, tally: Tally) -> None:
         for place in sorted({file.place for file in files}):
             frames = [file.frame for file in files if file.place == place]
             _write(pl.concat(frames, how="diagonal_relaxed"), out / _FOLDER / place, is_zoned)
+
+
+def _open(path: Path) -> Columns:
+    return Columns(path, read_table(path, [ID_NAMES, "prediction_time"], VALUE_COLUMNS))
 
 
 def _place(site: Site, path: Path) -> Path:

@@ -27,6 +27,7 @@ from meds_lightning.source import find_dataset_files, resharding
 from meds_lightning.source.code_map import CodeMap
 from meds_lightning.source.columns import Columns
 from meds_lightning.source.files import read_table
+from meds_lightning.source.modifiers import declared_modifiers
 from meds_lightning.source.shards import times_are_zoned
 from meds_lightning.source.sorting import tally_of
 
@@ -52,11 +53,15 @@ def pool(
     _check_sites(roots, code_maps)
     files = {name: find_dataset_files(root) for name, root in roots.items()}
     maps = {name: CodeMap.read(path) for name, path in code_maps.items()}
-    shards = [path for own in files.values() for path in own.shards.values()]
+    shards = {
+        path: declared_modifiers(own.about_file)
+        for own in files.values()
+        for path in own.shards.values()
+    }
     private = [*shards, *(path for root in roots.values() for path in label_files(root))]
 
     with resharding.staged(out, list(roots.values()), private) as (folder, workspace, executor):
-        by_file = resharding.sort_files(list(dict.fromkeys(shards)), workspace, executor)
+        by_file = resharding.sort_files(list(shards), workspace, executor, shards)
         sites = []
         for number, (name, root) in enumerate(roots.items()):
             runs = {path: by_file[path] for path in files[name].shards.values() if path in by_file}
@@ -116,11 +121,15 @@ def _write_metadata(sites: Sequence[Site], out: Path) -> None:
     codes = codes.group_by("code").agg(pl.all().drop_nulls().first()).sort("code")
     table = codes.to_arrow(compat_level=pl.CompatLevel.oldest())
     pq.write_table(table.cast(meds.CodeMetadataSchema.schema()), out / meds.code_metadata_filepath)
-    about = {
+    about: dict[str, object] = {
         "dataset_name": " + ".join(site.name for site in sites),
         "etl_name": "meds-lightning pool",
         "meds_version": meds.__version__,
     }
+    # The codes have their modifiers already. Declared, they reach a site through a pooled fit too.
+    first, *others = {declared_modifiers(site.files.about_file) for site in sites}
+    if first and not others and not any(site.shards[0].code_map for site in sites):
+        about["code_modifier_columns"] = list(first)
     (out / meds.dataset_metadata_filepath).write_text(json.dumps(about))
 
 
@@ -128,7 +137,7 @@ def _described_codes(site: Site) -> pl.DataFrame:
     """The codes that the site has rows of, with what its own metadata says of those names."""
     frames = [pl.DataFrame(schema=_CODE_SCHEMA), site.codes.select("code")]
     if site.files.codes_file:
-        file = Columns(site.files.codes_file, read_table(site.files.codes_file))
+        file = Columns(site.files.codes_file, read_table(site.files.codes_file, ["code"]))
         names = [name for name in _CODE_SCHEMA if name in file.table.column_names]
         if "code" in names:
             given = pl.DataFrame([file.anything(name) for name in names])

@@ -107,6 +107,16 @@ def test_other_units_are_refused_until_mapped_or_accepted(sites):
     assert pl.read_parquet("out/data")["numeric_value"].max() < 120
 
 
+def test_code_modifiers_are_kept(sites):
+    for name in sites:
+        Path(name, "metadata/dataset.json").write_text('{"code_modifier_columns": ["ward"]}')
+    pool()
+    MEDSDataModule("out").save_fit("fit.zip")
+    at_site = sites["a"].data(fitted_from="fit.zip")
+    assert list(at_site.vocabulary) == ["HR//ICU", "NA//ICU"]
+    assert at_site.shift("all")["share"].to_list() == [1, 1]
+
+
 def test_bad_input_leaves_nothing_behind(sites, tmp_path):
     replace(sites["a"], rows=sites["a"].rows.reverse()).write(tmp_path / "c")
     with pytest.raises(DataError, match="same id and the same rows in 'a' and 'c'"):
