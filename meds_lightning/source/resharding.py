@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -95,8 +95,15 @@ def _write(
     return Resharded(len(by_file), len(merges), len(counts), int(counts["n_rows"].sum()), tally)
 
 
-def sort_files(paths: list[Path], workspace: Workspace, executor: Executor) -> RunsByFile:
-    shards = list(map(Shard, executor.map(Fingerprint.of, paths)))
+def sort_files(
+    paths: list[Path],
+    workspace: Workspace,
+    executor: Executor,
+    modifiers: Mapping[Path, tuple[str, ...]] | None = None,
+) -> RunsByFile:
+    """`modifiers` are, for each file, the columns to fold into its codes."""
+    files = zip(paths, executor.map(Fingerprint.of, paths), strict=True)
+    shards = [Shard(file, modifiers[path] if modifiers else ()) for path, file in files]
     extra: list[str] = []
     for names in map(Shard.column_names, shards):
         extra += [name for name in names if name not in (*_NOT_EXTRA, id_column(names), *extra)]
