@@ -27,6 +27,7 @@ from meds_lightning.source import find_dataset_files, resharding
 from meds_lightning.source.code_map import CodeMap
 from meds_lightning.source.columns import Columns
 from meds_lightning.source.files import read_table
+from meds_lightning.source.modifiers import declared_modifiers
 from meds_lightning.source.shards import times_are_zoned
 from meds_lightning.source.sorting import tally_of
 
@@ -53,10 +54,13 @@ def pool(
     files = {name: find_dataset_files(root) for name, root in roots.items()}
     maps = {name: CodeMap.read(path) for name, path in code_maps.items()}
     shards = [path for own in files.values() for path in own.shards.values()]
+    modifiers: dict[Path, tuple[str, ...]] = {}
+    for site in files.values():  # Folded now, as a code_map expects.
+        modifiers |= dict.fromkeys(site.shards.values(), declared_modifiers(site.about_file))
     private = [*shards, *(path for root in roots.values() for path in label_files(root))]
 
     with resharding.staged(out, list(roots.values()), private) as (folder, workspace, executor):
-        by_file = resharding.sort_files(list(dict.fromkeys(shards)), workspace, executor)
+        by_file = resharding.sort_files(list(dict.fromkeys(shards)), workspace, executor, modifiers)
         sites = []
         for number, (name, root) in enumerate(roots.items()):
             runs = {path: by_file[path] for path in files[name].shards.values() if path in by_file}
