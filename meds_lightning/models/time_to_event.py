@@ -56,8 +56,9 @@ class TimeToEventHead(nn.Module):
         days = batch.next_occurrences(name)
         occurs = days.isfinite()
         at_risk = torch.where(occurs, days, batch[f"{name}_follow_up"][:, None])
-        starts = at_risk.new_tensor(self._starts)
-        lengths = starts.diff(append=starts.new_tensor([torch.inf]))
+        edges = torch.tensor([*self._starts, torch.inf], dtype=torch.float32)
+        edges = edges.to(days.device, non_blocking=days.is_cuda)  # `new_tensor` would wait.
+        starts, lengths = edges[:-1], edges.diff()
         exposure = (at_risk[..., None] - starts).clamp_(min=0).clamp_(max=lengths)
         piece = torch.bucketize(at_risk, starts[1:])
         if not (self.training and self._has_trained):  # This waits for the device.
