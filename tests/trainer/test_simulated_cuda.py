@@ -7,8 +7,20 @@ import pytest
 import torch
 from lightning.pytorch import Callback
 
-from meds_lightning import MEDSEncoder, NextCodeModel, TimeGapTokens, mean_over_ranks
-from meds_lightning.models import CausalClassifier, CausalLM, CausalLMClassifier
+from meds_lightning import (
+    MEDSEncoder,
+    NextCodeModel,
+    NextOccurrence,
+    TimeGapTokens,
+    mean_over_ranks,
+)
+from meds_lightning.models import (
+    CausalClassifier,
+    CausalLM,
+    CausalLMClassifier,
+    Embeddings,
+    TimeToEventModel,
+)
 from tests.generation.chains import generate
 from tests.models.test_reference import MODELS, pair
 from tests.simulated_cuda import CUDA, IS_POSSIBLE, on_simulated_cuda, simulated_cuda
@@ -129,3 +141,24 @@ def test_futures_are_those_that_the_cpu_draws(cohort, estimator):
         for out in (found, expected)
     ]
     assert risks[0] == pytest.approx(risks[1], abs=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-true"])
+def test_the_time_to_event_model_and_its_embeddings_run_as_on_the_cpu(twins, precision):
+    data = twins["events"](fields={"next": NextOccurrence()})
+    torch.manual_seed(0)
+    model = TimeToEventModel(data.vocab_size, data.field_info, width=16, n_layers=1)
+    trainer(max_steps=2, limit_val_batches=0).fit(model, data)
+    [expected] = trainer().validate(model, data, verbose=False)
+    embedded = trainer().predict(Embeddings(model), data)
+    batch = next(iter(data.train_dataloader()))
+    tolerance = 1e-5 if precision == "32-true" else 0.05
+    with simulated_cuda() as device:
+        model.train().to(CUDA)
+        device.waits.clear()
+        model._losses(batch.to(CUDA))
+        assert len(device.waits) <= 1, device.waits
+        [found] = trainer(**on_simulated_cuda(precision)).validate(model, data, verbose=False)
+        on_device = trainer(**on_simulated_cuda(precision)).predict(Embeddings(model), data)
+    assert found == pytest.approx(expected, abs=tolerance)
+    torch.testing.assert_close(on_device, embedded, atol=tolerance, rtol=tolerance)
