@@ -55,15 +55,18 @@ def on_two_ranks(cohort):
     rank = torch.distributed.get_rank()
     with mock.patch("torch.distributed.barrier", side_effect=AssertionError):
         mean = mean_over_ranks(torch.ones(3 * rank)).item()
-    alone = gradients(cohort, 13) if rank == 0 else None  # It must not wait for the other rank.
+    # Each has a Trainer of its own, with another number of batches, so they must not meet.
+    alone = gradients(cohort, 13) if rank == 0 else gradients(cohort, 4, 4)
     return accumulated, mean, alone
 
 
 @pytest.mark.slow
 def test_ranks_accumulate_to_that_gradient_too(tmp_path):
-    (first, empty, alone), (second, full, _) = launch(2, on_two_ranks, uneven(tmp_path / "meds"))
+    (first, empty, alone), (second, full, other) = launch(
+        2, on_two_ranks, uneven(tmp_path / "meds")
+    )
     assert (empty, full) == (0, 2)
-    torch.testing.assert_close([first, second], [alone, alone], rtol=1e-4, atol=1e-6)
+    torch.testing.assert_close([first, second, other], [alone] * 3, rtol=1e-4, atol=1e-6)
 
 
 def test_the_mean_takes_any_shape_and_no_losses():
