@@ -162,7 +162,8 @@ def test_the_checkpoint_rebuilds_its_data_and_predicts_as_it_did(run):
         today, stored = (
             frame.filter(today["n_predicted"] == stored["n_predicted"]) for frame in (today, stored)
         )
-    assert_frame_equal(today, stored)
+    # Probabilities are now float32, and survival has a further column.
+    assert_frame_equal(today.select(stored.columns), stored, check_dtypes=False)
 
 
 def test_the_checkpoint_knows_who_trained_it(run):
