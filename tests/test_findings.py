@@ -5,8 +5,15 @@ import pytest
 import torch
 from lightning.pytorch import Trainer
 
-from meds_lightning import MEDSDataModule, MEDSEncoder, NextCodeModel
-from meds_lightning.errors import DataWarning, SettingWarning
+from meds_lightning import (
+    MEDSClassifier,
+    MEDSDataModule,
+    MEDSEncoder,
+    MEDSPredictionWriter,
+    NextCodeModel,
+)
+from meds_lightning.errors import DataError, DataWarning, SettingWarning
+from meds_lightning.evaluation import evaluate
 from meds_lightning.findings import ALL, COUNT, Finding, Tally, from_json, report_lines, to_json
 from meds_lightning.models import PretrainedWeights
 from tests.hospitals import write_site
@@ -81,3 +88,24 @@ def test_of_two_pretrained_weights_the_later_one_wins(site, tmp_path):
     callbacks = [PretrainedWeights(path) for path in paths]
     model = trained(data, tmp_path / "tuned.ckpt", learning_rate=0.0, callbacks=callbacks)
     torch.testing.assert_close(model.embed.state_dict(), second.embed.state_dict())
+
+
+def test_evaluate_takes_the_classes_from_the_file_and_never_guesses_them(site, tmp_path):
+    """Training has a, b and c. The held-out subjects have b, c and d."""
+    labels = pl.DataFrame({"subject_id": range(40)}).with_columns(
+        prediction_time=pl.datetime(2030, 1, 1),
+        categorical_value=pl.Series(["abcd"[n % 3 + (n % 5 == 4)] for n in range(40)]),
+    )
+    labels.write_parquet(tmp_path / "labels.parquet")
+    data = MEDSDataModule(site, task_labels_dir=tmp_path / "labels.parquet")
+    path = tmp_path / "out.parquet"
+    trainer = Trainer(max_steps=1, callbacks=[MEDSPredictionWriter(path)], **QUIET)
+    model = MEDSClassifier(data.vocab_size, num_classes=3)
+    trainer.fit(model, data)
+    trainer.predict(model, data)
+    told = evaluate(
+        pl.read_parquet(path), n_resamples=5, classes={"categorical_value": list("abc")}
+    )
+    assert evaluate(path, n_resamples=5).equals(told)
+    with pytest.raises(DataError, match="Pass classes="):
+        evaluate(pl.read_parquet(path), n_resamples=5)

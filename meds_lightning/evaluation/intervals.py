@@ -62,7 +62,7 @@ def evaluate(
             differences: this model's less that one's.
         n_resamples: How many times the subjects are drawn anew.
         seed: Decides those draws.
-        classes: By task, the model's classes in order. By default those of the labels, sorted.
+        classes: By task, the model's classes in order. By default those that the file has.
 
     Returns:
         `task`, `group`, `metric`, `value`, `low`, `high` and `n_subjects`. The group `all` comes

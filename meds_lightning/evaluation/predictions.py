@@ -1,5 +1,6 @@
 """Reading a table of predictions as tasks, each with its outputs and its labels."""
 
+import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -56,7 +57,11 @@ class PredictedTask:
 
 
 def read_predictions(argument: str, given: Table, classes: Classes) -> list[PredictedTask]:
-    frame = given if isinstance(given, pl.DataFrame) else _read(arguments.path(argument, given))
+    if isinstance(given, pl.DataFrame):
+        frame = given
+    else:
+        frame, stored = _read(arguments.path(argument, given))
+        classes = {**stored, **classes}
     outputs = [name for name in frame.columns if name.rpartition("/")[2] in _OUTPUTS]
     if not outputs or "subject_id" not in frame.columns or frame["subject_id"].has_nulls():
         raise DataError(
@@ -94,10 +99,14 @@ def paired(tasks: list[PredictedTask], others: list[PredictedTask]) -> list[Pred
     return [by_name[task.name] for task in tasks]
 
 
-def _read(path: Path) -> pl.DataFrame:
+def _read(path: Path) -> tuple[pl.DataFrame, Classes]:
+    """The table, and the classes that `MEDSPredictionWriter` has stored with it."""
     with open_parquet(path) as file:
         names = [name for name in file.schema_arrow.names if name != "embedding"]
-        return pl.DataFrame(file.read(names))
+        metadata = file.schema_arrow.metadata or {}
+        return pl.DataFrame(file.read(names)), json.loads(
+            metadata.get(b"meds_lightning.classes", "{}")
+        )
 
 
 def _task(argument: str, frame: pl.DataFrame, output: str, classes: Classes) -> PredictedTask:
@@ -197,10 +206,10 @@ def _class_index(labels: pl.Series, width: int, classes: Classes) -> Array:
             )
         return index.astype(np.int64)
     labels = labels.cast(pl.String)
-    names = list(classes.get(labels.name) or labels.drop_nulls().unique().sort())
+    names = list(classes.get(labels.name, ()))
     if len(names) != width:
         raise DataError(
-            f"{labels.name!r} has {len(names)} classes, and {width} probabilities are predicted. "
-            f"Pass classes={{{labels.name!r}: [...]}}, with the model's classes in order."
+            f"{labels.name!r} has {len(names)} known classes, and {width} probabilities are "
+            f"predicted. Pass classes={{{labels.name!r}: [...]}}, with the model's, in order."
         )
     return index_in(labels, pl.Series(names, dtype=pl.String)).astype(np.int64)

@@ -73,7 +73,7 @@ def test_other_kinds_of_task():
         **{"death": days, "death_event": event, "death/predicted_risk": risk},
     }
     frame = pl.DataFrame(columns)
-    table = evaluate(frame, n_resamples=20)
+    table = evaluate(frame, n_resamples=20, classes=dict.fromkeys(["band", "set"], names.tolist()))
     expected = {
         "band": {
             "auroc": scores.roc_auc_score(band, chances, multi_class="ovr"),

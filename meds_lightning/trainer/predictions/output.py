@@ -1,6 +1,7 @@
 """The file of predictions: where it may go, and how it appears whole or not at all."""
 
 import glob
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,6 +16,8 @@ from meds_lightning.errors import SettingError
 from meds_lightning.settings import arguments
 
 FORMAT, VERSION = b"meds_lightning.predictions", b"1"
+CLASSES = b"meds_lightning.classes"
+"""The key under which a file has the classes of each column of labels, as JSON."""
 
 
 def check_target(path: Path, settings: Mapping[str, Any]) -> None:
@@ -59,6 +62,7 @@ def write_tables(
     access: Access,
     versioned: tuple[bytes, bytes] = (FORMAT, VERSION),
     scratch: Path | None = None,
+    classes: Mapping[str, list[str]] | None = None,
 ) -> None:
     """Write one row group for each table, through a file in `scratch` or else beside `path`.
 
@@ -69,7 +73,10 @@ def write_tables(
     if scratch is None:  # A run that was killed left its rows here.
         for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}.tmp"):
             left.unlink(missing_ok=True)
-    schema = first.schema.with_metadata(dict([versioned]))
+    metadata = dict([versioned])
+    if classes:
+        metadata[CLASSES] = json.dumps(classes).encode()
+    schema = first.schema.with_metadata(metadata)
     with atomic_file(path, access, scratch) as file, pq.ParquetWriter(file, schema) as writer:
         writer.write_table(first)
         for table in tables:

@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +61,10 @@ class _Pass:
                 raise inconsistent(kinds[0], other)
         size = _GROUP_BYTES * sum(n_samples) // max(sum(n_bytes), 1)
         size = min(max(size, 1), _GROUP_SAMPLES)
-        access = Access.of(self._dataset.watched.guard.source_paths, self._path.parent)
-        write_tables(self._path, self._merge(ranks, list(kinds[0]), size), access)
+        guard = self._dataset.watched.guard
+        access = Access.of(guard.source_paths, self._path.parent)
+        tables = self._merge(ranks, list(kinds[0]), size)
+        write_tables(self._path, tables, access, classes=_classes_by_column(guard.stamp.facts))
         if sum(n_samples) < self._dataset.n_outputs and ranks.rank == 0:
             warnings.warn(
                 f"{self._path} holds only {sum(n_samples):,} of {self._dataset.n_outputs:,} "
@@ -156,3 +158,10 @@ class MEDSPredictionWriter(lightning.pytorch.Callback, pytorch_lightning.Callbac
         if self._job is not None:
             self._job.spool.close()
         self._job = None
+
+
+def _classes_by_column(facts: Mapping[str, Any]) -> dict[str, list[str]]:
+    """What the probabilities of each task mean, which `evaluate` cannot tell from the labels."""
+    classes = {name: info["classes"] for name, info in facts.get("task_info", {}).items()}
+    classes["categorical_value"] = facts.get("classes")
+    return {column: names for column, names in classes.items() if names}
