@@ -12,6 +12,7 @@ from meds_lightning.models.embedding import MeasurementEmbedding
 from meds_lightning.models.reference import ReferenceModel, uncompiled
 from meds_lightning.models.transformer import Blocks
 from meds_lightning.settings import arguments
+from meds_lightning.trainer.means import count_ranks
 
 EDGES = ("1h", "6h", "1d", "1w", "30d", "1y")
 _LAST_PIECE = 100
@@ -91,7 +92,7 @@ class TimeToEventHead(nn.Module):
     def _start_from(self, occurs: Tensor, piece: Tensor, exposure: Tensor) -> None:
         counts = exposure.new_zeros(exposure.shape[1:]).scatter_add_(1, piece.T, occurs.T.float())
         totals = torch.stack([counts, exposure.sum(0)])
-        if distributed.is_available() and distributed.is_initialized():
+        if count_ranks() > 1:
             distributed.all_reduce(totals)
         # Half an event in one more pass through each piece, so that none starts at 0 or far off.
         edges = exposure.new_tensor([*self._starts, _LAST_PIECE * max(self._starts[-1], 1)])

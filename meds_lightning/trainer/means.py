@@ -85,13 +85,13 @@ class _Accumulation(OwnCallback):
 def _mean_count(losses: Tensor) -> Tensor:
     """float32, on the device of the losses. `strategy.reduce` would call a barrier first."""
     count = torch.full((), losses.numel(), dtype=torch.int64, device=losses.device)
-    n_ranks = _n_ranks()
+    n_ranks = count_ranks()
     if n_ranks > 1:
         dist.all_reduce(count)
     return count.float() / n_ranks
 
 
-def _n_ranks() -> int:
+def count_ranks() -> int:
     """A rank of a larger job may run a Trainer of its own, on one device."""
     n_ranks = current_ranks().size
     trainer = running_trainer() if n_ranks > 1 else None

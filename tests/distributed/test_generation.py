@@ -54,7 +54,7 @@ def run_both(cohort, root, n_ranks):
 @pytest.mark.parametrize("n_ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_ranks_write_the_very_bytes_that_one_does(cohort, tmp_path, n_ranks):
     """That holds even for the last bit of a probability, which the shape of a batch would move."""
-    run_both(cohort, tmp_path, 1)
+    launch(1, run_both, cohort, tmp_path, 1)  # In a like process, with as many threads.
     shares = [count for count, _ in launch(n_ranks, run_both, cohort, tmp_path, n_ranks)]
     assert all(shares)
     assert sorted(sample for share in shares for sample in share) == list(range(14))

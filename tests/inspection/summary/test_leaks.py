@@ -172,7 +172,9 @@ def cache_dir(tmp_path_factory):
 def test_no_false_alarm_on_physionet(real_data, cache_dir, task):
     root = real_data / "physionet2012"
     data = MEDSDataModule(root, cache_dir=cache_dir, task_labels_dir=root / "labels" / task)
-    assert set(summarize(data)["warnings"]["kind"]) <= {"no_history"}
+    found = summarize(data)["warnings"].filter(pl.col("kind") != "no_history")
+    [outliers] = found["message"]  # Those are real, such as a pH in the hundreds.
+    assert "far outlier(s)" in outliers
 
 
 @pytest.mark.parametrize("transforms", [[], [QuantileBins()]], ids=["plain", "binned"])
