@@ -7,6 +7,7 @@ import pytest
 
 from meds_lightning import MEDSEncoder
 from meds_lightning.errors import DataError
+from meds_lightning.pooling.writing import pool
 from meds_lightning.trajectories import Action, Feature, TrajectoryDataModule
 from tests.cohorts import Cohort, rows
 
@@ -62,6 +63,13 @@ def test_so_does_a_fit_of_trajectories(tmp_path):
     data(fitted_from=fit)
     with pytest.raises(ValueError, match="GLU"):
         data()
+
+
+def test_a_pool_keeps_the_units_apart(tmp_path):
+    other = ROWS.with_columns(pl.col("subject_id") + 1)
+    sites = {n: declare(Cohort(r).write(tmp_path / n)).root for n, r in (("a", ROWS), ("b", other))}
+    pool(sites, tmp_path / "out", {})
+    assert pl.read_parquet(tmp_path / "out" / "data")["code"].to_list() == 2 * FOLDED
 
 
 def test_a_declaration_that_is_no_list(tmp_path):

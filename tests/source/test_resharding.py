@@ -98,10 +98,10 @@ def test_what_a_killed_run_left_is_removed_and_nothing_else(tmp_path):
 
 
 def test_a_full_disk(tmp_path, monkeypatch):
-    def fail(_):
+    def fail(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("os.fsync", fail)
+    monkeypatch.setattr("pyarrow.parquet.ParquetWriter", fail)
     with pytest.raises(CacheError, match=r"out cannot be written .*No space left"):
         resharded(tmp_path, a=ONE)
     assert [path.name for path in tmp_path.iterdir()] == ["tables"]
