@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Ints, run_starts
-from meds_lightning.errors import DataError
+from meds_lightning.errors import SettingError
 from meds_lightning.features.moments import NEVER, Measurements, Times
 from meds_lightning.features.steps import StepGrid
 from meds_lightning.findings import Tally
@@ -143,10 +143,10 @@ class Boundaries:
         if self.max_steps is None and grid.n_steps.max(initial=0) > MAX_EPISODE_STEPS:
             longest = grid.n_steps.argmax()
             end = np.datetime64(int(grid.stop[longest] // DAY), "D")
-            raise DataError(
+            raise SettingError(
                 f"An episode of subject {grid.subject[longest]} ends on {end}, after "
                 f"{grid.n_steps[longest]:,} steps, and the limit is {MAX_EPISODE_STEPS:,}. If that "
-                "date stands for no end, leave it out. Otherwise set max_steps, or a longer step."
+                "date stands for no end, leave it out. Pass a longer step or max_steps otherwise."
             )
 
     def _coded_stays(self, record: Record, tally: Tally) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import pytest
 
 from meds_lightning import Labels, QuantileBins
 from meds_lightning.cache import ArrayFile
-from meds_lightning.errors import CacheError, DataError, DataWarning
+from meds_lightning.errors import CacheError, DataError, DataWarning, SettingError
 from meds_lightning.generation.parts import Part, Parts
 from meds_lightning.trajectories import Feature, Infusion, TrajectoryDataModule
 from tests.cohorts import Cohort, day, labels, rows, write
@@ -101,7 +101,7 @@ def test_an_episode_without_end_is_refused(tmp_path):
     (path := tmp_path / "cohort.csv").write_text(
         "subject_id,start_time,end_time\n1,2020-01-01,9999-12-31"
     )
-    with pytest.raises(DataError, match=r"ends on 9999-12-31.* the limit is 100,000"):
+    with pytest.raises(SettingError, match=r"ends on 9999-12-31.* the limit is 100,000"):
         infused(tmp_path / "meds", cohort=path).setup()
 
 

@@ -111,7 +111,7 @@ def test_an_episode_that_reaches_its_splits_cut_is_truncated_there(end):
     ("change", "message"),
     [
         (lambda t: t.drop("start_time"), "no 'start_time' column"),
-        (lambda t: t.rename({"end_time": "endtime"}), "'endtime', which would be ignored"),
+        (lambda t: t.rename({"end_time": "end_tme"}), "'end_tme', which would be ignored"),
         (lambda t: t.with_columns(start_time=None), "rows with no start_time"),
         (lambda t: t.with_columns(start_time=pl.lit("2020")), "holds text"),
         (lambda t: t.with_columns(end_time=hour(-1)), "subject 1 has an end_time before"),
