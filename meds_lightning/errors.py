@@ -1,13 +1,12 @@
 """Errors that a user can put right, and warnings. Each message names the cause and the remedy."""
 
-import re
-
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = (0x00, 0x09), (0x0B, 0x20), (0x7F, 0xA0), (0x202A, 0x202F), (0x2066, 0x206A)
+_SPELLED = {point: ascii(chr(point))[1:-1] for ends in _CONTROLS for point in range(*ends)}
 
 
 def printable(text: str) -> str:
     """With the characters that would steer a terminal spelled out. Lines and tabs stay."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    return text.translate(_SPELLED)
 
 
 class Refusal(ValueError):
