@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import ranges
+from meds_lightning.cache import open_executor
 from meds_lightning.cache.workspace import run_all
 from meds_lightning.cohort.parts import CohortPart
 from meds_lightning.findings import ALL, COUNT, DOUBT, MIN_COUNT, Finding
@@ -44,10 +45,16 @@ class _Survey(NamedTuple):
     values: pl.DataFrame
 
 
-def find_oddities(
-    parts: Sequence[CohortPart], executor: Executor, fitted: pl.DataFrame | None = None
-) -> list[Finding]:
+def find_oddities(parts: Sequence[CohortPart], fitted: pl.DataFrame | None = None) -> list[Finding]:
     """`fitted` is the table of a fit made on these parts. Without it, values are not looked at."""
+    # In this process, since the tasks return codes, which must not cross a cluster's network.
+    with open_executor(None) as executor:
+        return _find(parts, executor, fitted)
+
+
+def _find(
+    parts: Sequence[CohortPart], executor: Executor, fitted: pl.DataFrame | None
+) -> list[Finding]:
     total = _survey_all(parts, executor, with_values=fitted is not None)
     findings = []
     for what, n in sorted(total.births.items()):

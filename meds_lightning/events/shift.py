@@ -152,7 +152,7 @@ def compare(
 
 def _most_trainers(fit: Fit, transforms: Sequence[Transform], reference: pl.DataFrame) -> pl.Expr:
     """How many training subjects may have had a `code` that a transform kept from the fit."""
-    most, is_binned = pl.lit(0), False
+    most, is_binned = pl.zeros(pl.len(), pl.Int64), False
     for transform, summary in zip(transforms, fit.summaries, strict=True):
         traits = transform.pipeline_traits
         is_binned |= traits.bins_values
@@ -160,11 +160,10 @@ def _most_trainers(fit: Fit, transforms: Sequence[Transform], reference: pl.Data
             matches = pl.col("code").str.contains(pattern_of(transform))
             most = pl.when(matches).then(fit.n_trainers).otherwise(most)
         elif traits.filters_codes and is_binned:  # It counted each bin's subjects, not the code's.
-            most = pl.lit(fit.n_trainers)
+            most = pl.repeat(fit.n_trainers, pl.len(), dtype=pl.Int64)
         elif runs_coded(transform):
-            most = pl.max_horizontal(
-                most, transform.most_subjects_lost(summary, reference["count"])
-            )
+            lost = transform.most_subjects_lost(summary, reference["count"])
+            most = pl.when(most > lost).then(most).otherwise(lost)
     return most.clip(upper_bound=fit.n_trainers)
 
 

@@ -28,6 +28,8 @@ _TURNS = 8
 
 _FEWEST_PARTS = 8
 """A small job is cut this finely, so that each GPU of a node has work."""
+_FEWEST_SAMPLES = 8
+"""But no finer than this, since a part that is smaller leaves a device idle."""
 
 
 class Job:
@@ -50,7 +52,7 @@ class Job:
         self._folder, self._ranks, self._max_unresolved = folder, ranks, max_unresolved
         self._tokens = Tokens(prompts.vocabulary, prompts.gap_lengths, rules)
         most = _TURNS * model.max_rows
-        n_samples = min(prompts.batch_size, max(len(prompts) // _FEWEST_PARTS, 1))
+        n_samples = min(prompts.batch_size, max(len(prompts) // _FEWEST_PARTS, _FEWEST_SAMPLES))
         self._part_size = min(most // rules.n_futures, n_samples) * rules.n_futures or most
         numbers = range(rules.n_futures if rules.has_trajectories else 0)
         self._trajectories = [f"{TRAJECTORIES}/{prompts.split}/{n}.parquet" for n in numbers]

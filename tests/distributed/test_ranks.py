@@ -101,7 +101,7 @@ def score(cohort, tiny, n_ranks):
 def test_metrics_are_the_same_on_one_rank_and_three(cohort, tmp_path):
     tiny = few(cohort, tmp_path / "tiny")
     expected = score(cohort, tiny, 1)
-    assert len(expected) == 16
+    assert len(expected) == 20
     assert launch(3, score, cohort, tiny, 3) == [pytest.approx(expected, rel=1e-5)] * 3
 
 

@@ -110,11 +110,11 @@ def test_a_crash_while_the_tables_are_written_loses_no_future(data, monkeypatch)
 def test_what_was_damaged_or_deleted_is_drawn_again(data):
     expected = files(generate(ward_chain(data), data, "whole", **TASK))
     crash(data)
-    part = Path("out/unfinished/10-15.safetensors")
+    part = Path("out/unfinished/10-20.safetensors")
     part.write_bytes(part.read_bytes()[:-8])
     model = ward_chain(data)
     assert files(generate(model, data, **TASK)) == expected
-    assert subjects_seen(model) == {3, 5, 6, 7}
+    assert subjects_seen(model) == {3, 4, 5, 6, 7}
     Path("out/trajectories/held_out/3.parquet").unlink()
     assert files(generate(model, data, **TASK)) == expected
 

@@ -83,7 +83,7 @@ def test_a_strategy_that_keeps_the_ranks_in_step(data):
 def test_logits_of_another_vocabulary(data):
     model = ward_chain(data)
     model.table = model.table[:, :-1]
-    with pytest.raises(SettingError, match=r"logits of \[1, 10\], and a tensor of \[1, 11\]"):
+    with pytest.raises(SettingError, match=r"logits of \[7, 10\], and a tensor of \[7, 11\]"):
         generate(model, data)
 
 

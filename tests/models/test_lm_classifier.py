@@ -35,11 +35,11 @@ def test_the_scores_are_the_same_alone_packed_and_in_shared_windows(cohort):
 
 def test_weights_that_fit_but_were_trained_with_another_config_are_warned_of(cohort):
     def tune(**config):
-        data = cohort.data(True, fitted_from="lm.ckpt")
+        data = cohort.data(True, fitted_from="lm.ckpt", include_numeric_value=False)
         model = CausalLMClassifier(data.vocab_size, config=CONFIG | config)
         fit(data, model, max_steps=1, callbacks=[PretrainedWeights(modules={"backbone": ""})])
 
-    data = cohort.data()
+    data = cohort.data(include_numeric_value=False)
     fit(data, CausalLM(data.vocab_size, config=CONFIG), max_steps=1).trainer.save_checkpoint(
         "lm.ckpt"
     )

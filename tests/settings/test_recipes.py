@@ -55,6 +55,7 @@ def test_every_recipe_of_ours_is_declared_under_its_public_name():
         for name in module.__all__
         if Recipe in getattr(value := getattr(module, name), "__mro__", ())
         and not getattr(value, "__abstractmethods__", ())
+        and name not in ("Field", "Target")  # Bases, for classes of users' own.
     }
     assert public | {"meds_lightning.RawSplit": RawSplit} == recipes.DECLARED
 

@@ -103,7 +103,9 @@ def test_classes_are_written_by_name(tmp_path):
     data = cohort.write(tmp_path / "meds").data(labelled=True, predict_split="all")
     with pytest.warns(UserWarning, match="training lacks"):
         found = predict(returning(lambda batch: batch.label), data)
-    assert_frame_equal(found, named.with_columns(prediction=pl.Series([1, -100, 0, 0])))
+    split = pl.Series(["train", "held_out", "held_out", "train"])
+    expected = named.with_columns(split=split, prediction=pl.Series([1, -100, 0, 0]))
+    assert_frame_equal(found, expected)
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-true"])
