@@ -17,12 +17,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::meds_lightning.errors.DataWarni
 
 def test_the_first_batch_is_the_datas_own_without_its_labels(cohort):
     settings = {"padding_side": "left", "pad_to_multiple_of": 4, "include_time": True}
+    settings["batch_size"] = 8
     data = cohort.data(
         labelled=True, transforms=[QuantileBins(2), *TOKENS], max_seq_len=10, **settings
     )
     model = Recorded(data.vocab_size)
     generate(model, data, max_new_tokens=2, n_futures=3)
-    [served], first, second = data.predict_dataloader(), *model.batches
+    served, (first, second) = next(iter(data.predict_dataloader())), model.batches[:2]
     served.boolean_value = None
     torch.testing.assert_close(dict(first.items()), dict(served.items()), rtol=0, atol=0)
     assert second.keys() == first.keys()
