@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::meds_lightning.errors.DataWarni
 
 def test_the_first_batch_is_the_datas_own_without_its_labels(cohort):
     settings = {"padding_side": "left", "pad_to_multiple_of": 4, "include_time": True}
-    settings["batch_size"] = 8
+    settings["batch_size"] = 7
     data = cohort.data(
         labelled=True, transforms=[QuantileBins(2), *TOKENS], max_seq_len=10, **settings
     )
