@@ -84,7 +84,7 @@ def test_a_second_hospital():
 def test_two_hospitals():
     pytest.importorskip("sklearn")
     warnings.simplefilter("default", ShiftWarning)  # They do record other codes.
-    warnings.filterwarnings("default", ".*another scale.*'Calcium'")
+    warnings.filterwarnings("default", ".*(another scale.*'Calcium'|far outlier.*'FiO2')")
     names = follow("how-to/two-hospitals.md")
     scores = names["table"].filter(metric="auroc")
     auroc = {(site, to): it for site, to, it in scores["trained_at", "group", "value"].rows()}
