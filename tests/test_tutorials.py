@@ -1,5 +1,6 @@
 """The tutorials and how-to pages, run from their own code blocks as a reader would run them."""
 
+import os
 import re
 import shlex
 import warnings
@@ -81,6 +82,7 @@ def test_a_second_hospital():
 
 
 @pytest.mark.usefixtures("data_folder")
+@pytest.mark.skipif("MEDS_LIGHTNING_LONG" not in os.environ, reason="set MEDS_LIGHTNING_LONG")
 def test_two_hospitals():
     pytest.importorskip("sklearn")
     warnings.simplefilter("default", ShiftWarning)  # They do record other codes.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ _YEAR, _OLDEST = 366 * DAY, 130
 _MAX_NAMED = 5
 _PARTS_AT_ONCE = 64
 _MIN_TIMED_ROWS = 20
+_VALUE_ROWS = 3_000_000
+"""Values are looked at in parts until those have this many rows, since that costs the most."""
 
 _UNTIMED = (
     "row(s) have no time, though their code mostly has one{codes}. They are statics, which every "
@@ -45,17 +47,33 @@ class _Survey(NamedTuple):
     values: pl.DataFrame
 
 
-def find_oddities(parts: Sequence[CohortPart], fitted: pl.DataFrame | None = None) -> list[Finding]:
+def find_oddities(
+    parts: Sequence[CohortPart], executor: Executor, fitted: pl.DataFrame | None = None
+) -> list[Finding]:
     """`fitted` is the table of a fit made on these parts. Without it, values are not looked at."""
-    # In this process, since the tasks return codes, which must not cross a cluster's network.
-    with open_executor(None) as executor:
+    if isinstance(executor, ThreadPoolExecutor):
         return _find(parts, executor, fitted)
+    # In this process, since the tasks return codes, which must not cross a cluster's network.
+    with open_executor(None) as threads:
+        return _find(parts, threads, fitted)
+
+
+def _parts_for_values(parts: Sequence[CohortPart]) -> tuple[set[int], float]:
+    """The numbers of the first parts that train, and their share of the rows of all that do."""
+    training = [part for part in parts if part.trains]
+    chosen, n_rows = set(), 0
+    for part in training:
+        if n_rows < _VALUE_ROWS:
+            chosen.add(part.number)
+            n_rows += part.n_rows
+    return chosen, n_rows / max(sum(part.n_rows for part in training), 1)
 
 
 def _find(
     parts: Sequence[CohortPart], executor: Executor, fitted: pl.DataFrame | None
 ) -> list[Finding]:
-    total = _survey_all(parts, executor, with_values=fitted is not None)
+    valued, share = _parts_for_values(parts)
+    total = _survey_all(parts, executor, set() if fitted is None else valued)
     findings = []
     for what, n in sorted(total.births.items()):
         text = f"{COUNT} subject(s) have {what}. Check their MEDS_BIRTH, from which ages count."
@@ -65,7 +83,7 @@ def _find(
     untimed = total.times.filter(is_timed, pl.col("untimed") > 0)
     found = {_UNTIMED: dict(untimed["code", "untimed"].rows())}
     if fitted is not None:
-        candidates = list(_untreated(total.values, fitted))
+        candidates = list(_untreated(total.values, fitted, share))
         found[_FLATTENED] = {code: each.count_flattening() for code, each in candidates}
         found[_TWO_SCALES] = {code: each.count_on_second_scale() for code, each in candidates}
     suspects = sorted({code for counts in found.values() for code, n in counts.items() if n})
@@ -86,7 +104,7 @@ def _find(
     return findings
 
 
-def _survey_all(parts: Sequence[CohortPart], executor: Executor, with_values: bool) -> _Survey:
+def _survey_all(parts: Sequence[CohortPart], executor: Executor, valued: set[int]) -> _Survey:
     def add_up(frames: list[pl.DataFrame]) -> pl.DataFrame:
         keys = [name for name in ("code", "bin") if name in frames[0].columns]
         return pl.concat(frames).drop_nulls().group_by(keys).sum()
@@ -94,7 +112,7 @@ def _survey_all(parts: Sequence[CohortPart], executor: Executor, with_values: bo
     surveys: list[_Survey] = []
     for first in range(0, len(parts), _PARTS_AT_ONCE):
         chosen = parts[first : first + _PARTS_AT_ONCE]
-        tasks = [partial(_survey, part, with_values) for part in chosen]
+        tasks = [partial(_survey, part, part.number in valued) for part in chosen]
         births, times, values = zip(
             *surveys, *run_all(tasks, executor, "Checking rows"), strict=True
         )
@@ -131,13 +149,19 @@ def _odd_births(rows: CodedRows) -> Counter[str]:
     return Counter({what: int(mask.sum()) for what, mask in masks.items() if mask.any()})
 
 
-def _untreated(values: pl.DataFrame, fitted: pl.DataFrame) -> Iterator[tuple[str, Histogram]]:
-    """The codes with enough values, and with the same spread in the fit as in the source."""
+def _untreated(
+    values: pl.DataFrame, fitted: pl.DataFrame, share: float
+) -> Iterator[tuple[str, Histogram]]:
+    """The codes with enough values, whose spread in the fit agrees with that in these `values`.
+
+    They are a `share` of the source, and all of it may have proportionally fewer or more outliers.
+    """
     spread = dict(fitted["code", "std"].rows())
     values = values.filter(pl.col("n").sum().over("code") >= MIN_VALUES).sort("code", "bin")
     for (code,), own in values.group_by("code", maintain_order=True):
         histogram = Histogram(*(own[name].to_numpy() for name in Histogram._fields))
-        if np.isclose(spread.get(code) or 0, histogram.moments()[1], rtol=0.1, atol=0):
+        deviation, leeway = histogram.moments()[1], share**0.5
+        if 0.9 * deviation * leeway <= (spread.get(code) or 0) <= 1.1 * deviation / leeway:
             yield str(code), histogram
 
 

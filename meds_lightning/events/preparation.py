@@ -126,7 +126,7 @@ class _EventBuild:
         tally.note(n_absent, "subjects of the split file have no rows")
         findings = sorted(tally.findings(), key=lambda finding: finding.text) + cohort.check_map()
         fitted = None if saved else Fit.from_bytes((root / FIT).read_bytes(), root / FIT).table
-        findings += find_oddities(cohort.parts, fitted)
+        findings += find_oddities(cohort.parts, self.executor, fitted)
         if saved is None:  # Otherwise a pattern may be meant for codes of the fit's own site.
             findings += unmatched_patterns(self.transforms, tally)
         self._check_transforms(fit_settings)

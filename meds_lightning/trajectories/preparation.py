@@ -117,7 +117,7 @@ class _EpisodeBuild:
         self._check_dates(episodes)
         review_features(self.design, cohort.parts, tally, workspace, self.pool)
         self._account(episodes)
-        oddities = find_oddities(cohort.parts)
+        oddities = find_oddities(cohort.parts, self.pool)
 
         served = cohort.subjects.join(episodes, on="subject_id", how="semi", maintain_order="left")
         fit = self.saved or self._fit(shards, served)
