@@ -42,7 +42,8 @@ def run_starts(*keys: Array) -> NDArray[np.bool_]:
 
 def renumber(numbers: Array, size: int) -> tuple[Ints, Ints]:
     """The distinct ones of numbers below `size`, in order, and each one's position among them."""
-    is_used, position = np.zeros(size, bool), np.empty(size, np.int64)
+    is_used = np.zeros(size, bool)
+    position = np.empty(size, np.int64)
     is_used[numbers] = True
     used = np.flatnonzero(is_used)
     position[used] = np.arange(len(used))

@@ -60,7 +60,8 @@ class ArrayFile:
             with pa.memory_map(str(path)) as file:
                 content = np.frombuffer(file.read_buffer(), np.uint8)
             start = 8 + int.from_bytes(content[:8].tobytes(), "little")
-            header, data = json.loads(content[8:start].tobytes()), content[start:]
+            header = json.loads(content[8:start].tobytes())
+            data = content[start:]
             facts = json.loads(header.pop("__metadata__", {}).get("facts", "null"))
             arrays = {
                 name: data[slice(*it["data_offsets"])]

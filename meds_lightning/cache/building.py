@@ -70,7 +70,8 @@ class Cache:
             build: Fills the workspace, and returns what `Entry.result` will hold.
         """
         path = self._path(kind, settings, sources)
-        if entry := self._open(path):
+        entry = self._open(path)
+        if entry:
             return entry
         head = {"format": entries.FORMAT, "version": entries.VERSION, "key": path.name}
         head |= {"origin": str(origin), "settings": settings}
@@ -79,7 +80,8 @@ class Cache:
             with locks.locked(path, wait=True):
                 return self._open(path) or self._build(path, head, build)
         except OSError as error:
-            if entry := self._open(path):  # Another builder finished first, despite the lock.
+            entry = self._open(path)
+            if entry:  # Another builder finished first, despite the lock.
                 return entry
             if not self._concerns(error):
                 raise
@@ -116,7 +118,8 @@ class Cache:
     def _build(self, path: Path, head: Json, build: Callable[[Workspace], Json]) -> Entry:
         self._clear_superseded(head)
         workspace = _begin(path, head, self.access)
-        if entry := self._open(path):
+        entry = self._open(path)
+        if entry:
             return entry
         try:
             result = build(workspace)

@@ -78,7 +78,8 @@ def read_manifest(path: Path) -> Json | None:
 
 def open_entry(path: Path, access: Access) -> Entry | None:
     """The entry, if every file is as its manifest says."""
-    if not (manifest := read_manifest(path)):
+    manifest = read_manifest(path)
+    if not manifest:
         return None
     try:
         files = _fingerprint(path, list(manifest["files"]), access)

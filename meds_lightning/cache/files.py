@@ -1,10 +1,11 @@
-"""Files that are either whole or absent."""
+"""Files that are either whole or absent, and the bytes of frames and archives."""
 
 import io
 import os
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -77,7 +78,8 @@ def opens_with(mark: str, path: Path) -> bool:
 
 def frame_bytes(frame: pl.DataFrame, compressed: bool = True) -> bytes:
     """A frame as Arrow IPC. A cache holds no parquet, so nothing in it can be taken for data."""
-    frame, level = frame.rechunk(), pl.CompatLevel.oldest()
+    frame = frame.rechunk()
+    level = pl.CompatLevel.oldest()
     if not compressed:
         return _one_batch(frame.to_arrow(compat_level=level))
     buffer = io.BytesIO()
@@ -112,3 +114,25 @@ def map_frame(path: Path) -> pl.DataFrame:
     """Of a file that is not compressed, only the numbers that are looked at are read."""
     with pa.memory_map(str(path)) as file:
         return cast(pl.DataFrame, pl.from_arrow(pa.ipc.open_file(file).read_all()))
+
+
+def write_archive(files: Mapping[str, bytes]) -> bytes:
+    """A zip archive that is the same to the byte whenever its files are."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content)  # Such an entry carries no date.
+    return buffer.getvalue()
+
+
+def read_archive(content: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def is_archive_with(name: str, path: Path) -> bool:
+    """Whether `path` is an archive that has a file of this name."""
+    if path.is_file():
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return name in archive.namelist()
+    return False

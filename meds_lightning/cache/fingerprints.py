@@ -107,7 +107,8 @@ class Memo:
         if len(found) < len(names):
             self._load()
             found |= self._recall(names, stamps)
-        if outdated := [path for path in names if path not in found]:
+        outdated = [path for path in names if path not in found]
+        if outdated:
             settled = [path for path in outdated if not stamps[path].could_hide_an_edit()]
             with ThreadPoolExecutor(4) as pool:
                 found |= {new.path: new for new in pool.map(Fingerprint.of, outdated)}

@@ -40,7 +40,8 @@ class StoredEntry:
         if not ENTRY_NAME.fullmatch(path.name) or path.is_symlink():
             return None
         state: State
-        if head := read_json(path / MANIFEST):
+        head = read_json(path / MANIFEST)
+        if head:
             state = "complete" if read_manifest(path) else "damaged"
         elif head := read_json(Workspace(path).scratch / INTENT):
             state = "unfinished"

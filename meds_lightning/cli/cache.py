@@ -32,7 +32,10 @@ def run(command: str, args: list[str]) -> None:
     )
     given = parser.parse_intermixed_args(args)
     words = [given.cache_dir or given.data_dir, given.folder, *given.names]
-    folder, *names = [word for word in words if word is not None] or parser.error("name a folder")
+    words = [word for word in words if word is not None]
+    if not words:
+        parser.error("name a folder")
+    folder, *names = words
     root = _cache_of(arguments.path("folder", folder))
     chosen = _choose(root, names)
     if given.action == "list":
@@ -45,9 +48,8 @@ def _cache_of(folder: Path) -> Path:
     if not folder.exists():
         raise MissingPathError(f"{folder} does not exist. Name a cache_dir, or a dataset's root.")
     default = default_cache_dir(folder)
-    return (
-        default if folder.is_file() or (default.is_dir() and not stored_entries(folder)) else folder
-    )
+    is_dataset = folder.is_file() or (default.is_dir() and not stored_entries(folder))
+    return default if is_dataset else folder
 
 
 def _choose(root: Path, names: list[str]) -> list[StoredEntry]:
@@ -67,7 +69,8 @@ def _list(root: Path, chosen: list[StoredEntry]) -> None:
         alike[entry.kind, entry.state, json.dumps(entry.settings)].append(entry)
     total = 0
     for group in alike.values():
-        for shown in [group] if len(group) > _LISTED_SINGLY else ([each] for each in group):
+        paragraphs = [group] if len(group) > _LISTED_SINGLY else [[each] for each in group]
+        for shown in paragraphs:
             sizes, dates = zip(*(entry.measure() for entry in shown), strict=True)
             total += sum(sizes)
             first = shown[0]

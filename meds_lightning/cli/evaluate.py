@@ -7,7 +7,7 @@ import polars as pl
 
 from meds_lightning.evaluation import page
 from meds_lightning.evaluation.intervals import find_groups, score
-from meds_lightning.inspection.wording import printable
+from meds_lightning.inspection.wording import escaped
 from meds_lightning.settings import arguments
 
 
@@ -18,7 +18,7 @@ def run(command: str, args: list[str]) -> None:
     against = arguments.optional_path("--against", given.against)
     target = arguments.optional_path("--html", given.html)
     if target:
-        page.check_target(target)
+        page.PAGE.check_target(target)
 
     classes = {task: names for task, *names in given.classes}
     groups = find_groups(predictions, by, against, classes)
@@ -52,7 +52,7 @@ def _parser(command: str) -> ArgumentParser:
 
 
 def _print(scores: pl.DataFrame) -> None:
-    texts = pl.col("task", "group").map_elements(printable, pl.String)
+    texts = pl.col("task", "group").map_elements(escaped, pl.String)
     with pl.Config(
         tbl_formatting="NOTHING",
         tbl_rows=-1,

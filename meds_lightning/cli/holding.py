@@ -30,7 +30,8 @@ class HoldingCLI(MEDSCLI):
 
     def predict_with(self, holder: HoldingModule, arguments: dict[str, Any]) -> None:
         self._require_checkpoint()
-        if (path := arguments["ckpt_path"]) and Path(path).is_dir():
+        path = arguments["ckpt_path"]
+        if path and Path(path).is_dir():
             # Lightning opens a folder only under the strategy that wrote it.
             set_stamp(holder.model, read_stamp(Path(path)))
             holder.model.load_state_dict(read_weights(Path(arguments.pop("ckpt_path"))))

@@ -34,7 +34,7 @@ def run(command: str, args: list[str]) -> None:
     min_count = arguments.whole("--min_count", given.min_count, 1)
     target = arguments.optional_path("--html", given.html)
     if target:
-        page.check_target(target)
+        page.PAGE.check_target(target)
 
     front_end.console = NoConsole()  # The report has the findings, with small counts hidden.
     if given.subject is not None:

@@ -56,9 +56,11 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
-        if (bug := _users_bug(error)) is not None:
+        bug = _users_bug(error)
+        if bug is not None:
             raise bug from bug.__cause__  # Without the parser's errors around it.
-        if (mistake := _users_mistake(error)) is None:
+        mistake = _users_mistake(error)
+        if mistake is None:
             raise
         sys.exit(f"Error: {mistake}")
 

@@ -12,7 +12,8 @@ from meds_lightning.settings import arguments
 def run(command: str, args: list[str]) -> None:
     given = _parser(command).parse_intermixed_args(args)
     out = arguments.path("out", given.out)
-    roots, code_maps = _by_name("site", given.sites), _by_name("--code_map", given.code_map)
+    roots = _by_name("site", given.sites)
+    code_maps = _by_name("--code_map", given.code_map)
     done = pool(roots, out, code_maps, accepts_shift=given.accept == "shift")
     for site in done.sites:
         n_rows = site.subjects["n_rows"].sum()

@@ -19,8 +19,7 @@ def front_end_of(parser: ArgumentParser, args: list[str]) -> tuple[FrontEnd[Any,
         return parse_data(args, EventFrontEnd, replace_classes=True, parser=parser)
     import lightning.pytorch.cli  # noqa: F401  Importing it makes our short names known.
 
-    from meds_lightning.trainer.datamodule import DataModule
-    from meds_lightning.trainer.downloads import fetch_source
+    from meds_lightning.trainer.datamodule import DataModule, fetch_source
 
     data, given = parse_data(args, DataModule, default=_MODULE, parser=parser)
     fetch_source(data)

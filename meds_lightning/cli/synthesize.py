@@ -114,7 +114,8 @@ def write_cohort(out: Path, n_subjects: int, seed: int) -> int:
         "numeric_value": pl.Float32,
     }
     stays: list[tuple[Any, ...]] = []
-    codes, n_rows = set(), 0
+    codes = set()
+    n_rows = 0
     for (split,), members in splits.sort("subject_id").group_by("split", maintain_order=True):
         for number, shard in enumerate(members.iter_slices(_SHARD_SUBJECTS)):
             rows = [(s, *row) for s in shard["subject_id"] for row in _subject(rng, stays, s)]

@@ -47,9 +47,11 @@ class Cohort:
         by_part = columns.partition_by("part", include_key=False, as_dict=True)
         parts = []
         for number, name in enumerate(ingested.parts):
-            members, path = by_part[number,], workspace.scratch / f"members-{number}.arrow"
+            members = by_part[number,]
+            path = workspace.scratch / f"members-{number}.arrow"
             workspace.make(path, partial(frame_bytes, members.drop("n_rows")))
-            n_rows, trains = int(members["n_rows"].sum()), TRAIN in members["split"]
+            n_rows = int(members["n_rows"].sum())
+            trains = TRAIN in members["split"]
             parts.append(
                 CohortPart(number, ingested.entry.file(name), path, n_rows, trains, code_map)
             )
@@ -60,7 +62,8 @@ class Cohort:
 
     def digests(self) -> dict[str, str]:
         """Of who is there, and of who is in which split. Neither depends on the sharding."""
-        ids, n_rows = self.subjects["subject_id"].to_numpy(), self.subjects["n_rows"].to_numpy()
+        ids = self.subjects["subject_id"].to_numpy()
+        n_rows = self.subjects["n_rows"].to_numpy()
         return {
             "subjects": digest(ids, n_rows, times_of(self.subjects["digest_time"])),
             "assignment": assignment_digest(self.subjects),

@@ -61,7 +61,8 @@ def find_oddities(
 def _parts_for_values(parts: Sequence[CohortPart]) -> tuple[set[int], float]:
     """The numbers of the first parts that train, and their share of the rows of all that do."""
     training = [part for part in parts if part.trains]
-    chosen, n_rows = set(), 0
+    chosen = set()
+    n_rows = 0
     for part in training:
         if n_rows < _VALUE_ROWS:
             chosen.add(part.number)
@@ -97,8 +98,10 @@ def _find(
         common = [code for code, n in counts.items() if n and n_subjects[code] >= MIN_COUNT]
         named = sorted(common, key=lambda code: (-counts[code], code))[:_MAX_NAMED]
         codes = f", as in {', '.join(map(repr, named))}" if named else ""
-        if n := sum(counts.values()):
-            full, hidden = f"{COUNT} {text.format(codes=codes)}", f"Some {text.format(codes='')}"
+        n = sum(counts.values())
+        if n:
+            full = f"{COUNT} {text.format(codes=codes)}"
+            hidden = f"Some {text.format(codes='')}"
             behind = min((n, *(n_subjects[code] for code in named)))
             findings.append(Finding(DOUBT, ALL, n, full, n_subjects=behind, hidden_text=hidden))
     return findings
@@ -123,8 +126,10 @@ def _survey_all(parts: Sequence[CohortPart], executor: Executor, valued: set[int
 def _survey(part: CohortPart, with_values: bool) -> _Survey:
     members = part.members()
     rows, _ = part.read(members)
-    timeline, size = rows.timeline, len(rows.codes)
-    first, stop = timeline.rows[timeline.events[:-1]], timeline.rows[timeline.events[:-1] + 1]
+    timeline = rows.timeline
+    size = len(rows.codes)
+    first = timeline.rows[timeline.events[:-1]]
+    stop = timeline.rows[timeline.events[:-1] + 1]
     untimed = np.bincount(rows.code[ranges(first, stop - first)], minlength=size)
     timed = np.bincount(rows.code, minlength=size) - untimed
     times = pl.DataFrame({"code": rows.codes, "timed": timed, "untimed": untimed})
@@ -136,9 +141,12 @@ def _survey(part: CohortPart, with_values: bool) -> _Survey:
 
 def _odd_births(rows: CodedRows) -> Counter[str]:
     timeline = rows.timeline
-    birth, start = life.time_of_first(rows, life.BIRTH), life.start_of_record(rows)
+    birth = life.time_of_first(rows, life.BIRTH)
+    start = life.start_of_record(rows)
     known = (birth != NO_TIME) & (start != NO_TIME)
-    birth, start, end = birth[known], start[known], timeline.time[timeline.events[1:] - 1][known]
+    birth = birth[known]
+    start = start[known]
+    end = timeline.time[timeline.events[1:] - 1][known]
     births = np.unique(life.events_with(rows, life.BIRTH))
     whose = np.searchsorted(timeline.events, births[timeline.is_timed[births]], side="right")
     masks = {
@@ -160,7 +168,8 @@ def _untreated(
     values = values.filter(pl.col("n").sum().over("code") >= MIN_VALUES).sort("code", "bin")
     for (code,), own in values.group_by("code", maintain_order=True):
         histogram = Histogram(*(own[name].to_numpy() for name in Histogram._fields))
-        deviation, leeway = histogram.moments()[1], share**0.5
+        deviation = histogram.moments()[1]
+        leeway = share**0.5
         if 0.9 * deviation * leeway <= (spread.get(code) or 0) <= 1.1 * deviation / leeway:
             yield str(code), histogram
 

@@ -41,6 +41,7 @@ class CohortPart:
         return (self.code_map.apply(rows) if self.code_map else rows), cuts
 
     def read_unmapped(self, members: pl.DataFrame) -> tuple[CodedRows, Cuts]:
-        rows, cuts = RowFile(self.path).read(), Cuts.of(members)
+        rows = RowFile(self.path).read()
+        cuts = Cuts.of(members)
         is_member = np.isin(rows.timeline.subject_id, cuts.subject_id, kind="sort")
         return cuts.apply(rows.of_subjects(is_member)), cuts

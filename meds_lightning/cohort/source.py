@@ -61,7 +61,8 @@ class Source:
         cls, storage: Storage, split: Split | None, map_path: Path | None, may_invent_split: bool
     ) -> "Source":
         """`may_invent_split` allows a random split where none is given or found."""
-        root, paths = storage.data_dir, find_dataset_files(storage.data_dir)
+        root = storage.data_dir
+        paths = find_dataset_files(storage.data_dir)
         if len(paths.shards) > MAX_SHARDS:
             raise DataError(
                 f"{root} has {len(paths.shards):,} shards, and the limit is {MAX_SHARDS:,}. "
@@ -142,7 +143,8 @@ class Source:
 
     def rows(self, columns: Sequence[str]) -> Iterator[CodedRows]:
         """The rows a part at a time: mapped, but not cut."""
-        ingested, mapping = self.ingest(columns), self._read_map()
+        ingested = self.ingest(columns)
+        mapping = self._read_map()
         for name in ingested.parts:
             rows = RowFile(ingested.entry.file(name)).read()
             yield mapping.apply(rows) if mapping else rows

@@ -104,10 +104,8 @@ def find_groups(
 
 
 def score(groups: list[Group], n_resamples: int, seed: int) -> pl.DataFrame:
-    n_resamples, seed = (
-        arguments.whole("n_resamples", n_resamples, 1),
-        arguments.whole("seed", seed),
-    )
+    n_resamples = arguments.whole("n_resamples", n_resamples, 1)
+    seed = arguments.whole("seed", seed)
     rows = [row for group in groups for row in _score_group(group, n_resamples, seed)]
     return pl.DataFrame(rows, _SCHEMA, orient="row")
 
@@ -135,9 +133,11 @@ def _members(task: PredictedTask, by: Columns | None) -> Iterator[tuple[str, Arr
 
 
 def _score_group(group: Group, n_resamples: int, seed: int) -> Iterator[tuple[object, ...]]:
-    subject, n_subjects = group.task.keys["subject_id"].rle_id().to_numpy(), group.n_subjects
+    subject = group.task.keys["subject_id"].rle_id().to_numpy()
+    n_subjects = group.n_subjects
     sizes = np.bincount(subject)
-    own, other = group.task.scorer(), group.against.scorer() if group.against else None
+    own = group.task.scorer()
+    other = group.against.scorer() if group.against else None
 
     def figures(draws: Array) -> dict[str, float]:
         weight = draws.astype(float).repeat(sizes)

@@ -36,7 +36,8 @@ class Ranking:
 
     def __call__(self, weight: Array) -> dict[str, float]:
         negatives, positives = self.counts(weight)
-        false, true = negatives.cumsum(), positives.cumsum()
+        false = negatives.cumsum()
+        true = positives.cumsum()
         if not (false[-1] and true[-1]):
             return {"auroc": math.nan, "auprc": math.nan}
         outranked = false[-1] - false + negatives / 2
@@ -63,7 +64,8 @@ class CalibrationSlope:
             2 * np.searchsorted(edges, logit) + label, return_inverse=True
         )
         sizes = np.bincount(self._cell).astype(float)
-        self._logit, self._label = np.bincount(self._cell, logit) / sizes, cells % 2 == 1
+        self._logit = np.bincount(self._cell, logit) / sizes
+        self._label = cells % 2 == 1
         self._start = _regress(logit, label, np.ones(len(label)), np.zeros(2))
         self._error = _regress(self._logit, self._label, sizes, self._start)[1] - self._start[1]
 
@@ -75,7 +77,8 @@ class CalibrationSlope:
 def _regress(x: Array, label: Array, weight: Array, start: Array) -> Array:
     """The intercept and the slope, by Newton's method. NaN if `x` separates the classes."""
     unknown = np.full(2, math.nan)
-    positives, negatives = x[label & (weight > 0)], x[~label & (weight > 0)]
+    positives = x[label & (weight > 0)]
+    negatives = x[~label & (weight > 0)]
     if np.isnan(start).any() or not (len(positives) and len(negatives)):
         return unknown
     if positives.min() >= negatives.max() or positives.max() <= negatives.min():
@@ -85,10 +88,12 @@ def _regress(x: Array, label: Array, weight: Array, start: Array) -> Array:
         z = line[0] + line[1] * x
         return _dot(weight, np.logaddexp(0, z) - label * z)
 
-    line, current = start, loss(start)
+    line = start
+    current = loss(start)
     for _ in range(100):
         chance = (1 + np.tanh((line[0] + line[1] * x) / 2)) / 2
-        error, spread = weight * (label - chance), weight * chance * (1 - chance)
+        error = weight * (label - chance)
+        spread = weight * chance * (1 - chance)
         cross = _dot(spread, x)
         curvature = np.array([[spread.sum(), cross], [cross, _dot(spread * x, x)]])
         if np.linalg.det(curvature) <= 0:
@@ -98,13 +103,16 @@ def _regress(x: Array, label: Array, weight: Array, start: Array) -> Array:
             return line + step
         while (after := loss(line + step)) > current + 1e-9 * abs(current):
             step /= 2
-        line, current = line + step, after
+        line = line + step
+        current = after
     return unknown
 
 
 def boolean(risk: Array, label: Array) -> Scorer:
-    ranking, slope = Ranking(risk, label), CalibrationSlope(risk, label)
-    squared, observed = (risk - label) ** 2, label.astype(float)
+    ranking = Ranking(risk, label)
+    slope = CalibrationSlope(risk, label)
+    squared = (risk - label) ** 2
+    observed = label.astype(float)
 
     def score(weight: Array) -> dict[str, float]:
         return ranking(weight) | {
@@ -141,7 +149,8 @@ def multilabel(chances: Array, applies: Array) -> Scorer:
 
 
 def number(estimate: Array, label: Array) -> Scorer:
-    error, centred = np.abs(estimate - label), label - label[0]
+    error = np.abs(estimate - label)
+    centred = label - label[0]
 
     def score(weight: Array) -> dict[str, float]:
         total = weight.sum()
@@ -153,11 +162,13 @@ def number(estimate: Array, label: Array) -> Scorer:
 
 
 def survival(risk: Array, label: Array) -> Scorer:
-    """Harrell's concordance, by the rules of `models.concordance`. A label is [days, event]."""
-    is_event, rank = label[:, 1] > 0, np.unique(risk, return_inverse=True)[1]
+    """Harrell's concordance, as the reference models count it. A label is [days, event]."""
+    is_event = label[:, 1] > 0
+    rank = np.unique(risk, return_inverse=True)[1]
     end = 2 * np.unique(label[:, 0], return_inverse=True)[1] + ~is_event
     pairs = partial(_LaterPairs, end)
-    comparable, tied = pairs(0 * rank, 0 * rank, is_event), pairs(rank, rank, is_event)
+    comparable = pairs(0 * rank, 0 * rank, is_event)
+    tied = pairs(rank, rank, is_event)
     ordered = []
     for bit in range(int(rank.max()).bit_length()):
         high = rank >> bit
@@ -175,8 +186,10 @@ class _LaterPairs:
 
     def __init__(self, end: Array, groups: Array, wanted: Array, chosen: Array) -> None:
         span = 2 * len(end)
-        keys, base = groups * span + end, wanted[chosen] * span
-        self._chosen, self._order = np.flatnonzero(chosen), np.argsort(keys)
+        keys = groups * span + end
+        base = wanted[chosen] * span
+        self._chosen = np.flatnonzero(chosen)
+        self._order = np.argsort(keys)
         self._first = np.searchsorted(keys[self._order], base + end[chosen], "right")
         self._stop = np.searchsorted(keys[self._order], base + span)
 

@@ -4,8 +4,6 @@ A curve has a fixed, coarse grid, so that no step of it is one patient's.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,58 +12,33 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array
-from meds_lightning.cache import Access, check_replaceable, opens_with, write_atomically
-from meds_lightning.errors import SettingError
+from meds_lightning.cache import Access
 from meds_lightning.evaluation.intervals import Group
 from meds_lightning.evaluation.metrics import Ranking
 from meds_lightning.evaluation.predictions import PredictedTask
 from meds_lightning.findings import MIN_COUNT
 from meds_lightning.inspection import plots
-from meds_lightning.inspection.wording import printable
-from meds_lightning.settings.arguments import import_extra
+from meds_lightning.inspection.html import HtmlPage, plain_style
 
-_OPENING = "<!doctype html>\n<!-- meds-lightning evaluate -->"
+PAGE = HtmlPage("evaluate", "meds_lightning.evaluation", "an earlier evaluation")
 _GRID = np.linspace(0, 1, 51)
 _Curve = tuple[Array, Array]
-
-
-def check_target(path: Path) -> None:
-    """Refuse now, before the slow part, whatever would keep the page from being written."""
-    for module in ("jinja2", "matplotlib"):
-        import_extra(module, "report")
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise SettingError(f"--html {path} is not valid: use a file name that ends in .html.")
-    check_replaceable("--html", path, "an earlier evaluation", partial(opens_with, _OPENING))
 
 
 def write_page(
     groups: list[Group], scores: pl.DataFrame, path: Path, sources: Sequence[Path]
 ) -> None:
     """The page is no more readable than its `sources`."""
-    content = _render(groups, scores).encode()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content, Access.of(sources, path.parent))
-    except OSError as error:
-        raise SettingError(
-            f"--html {path} cannot be written ({error.strerror}). Choose another place."
-        ) from error
-
-
-def _render(groups: list[Group], scores: pl.DataFrame) -> str:
     tasks = []
-    with import_extra("matplotlib.style", "report").context(["default", {"svg.hashsalt": "0"}]):
-        for name, found in groupby(groups, lambda group: group.task.name):
-            own = list(found)
-            task: dict[str, Any] = {"name": name, "groups": [group.name for group in own]}
-            task["rows"] = scores.filter(task=name).rows(named=True)
+    for name, found in groupby(groups, lambda group: group.task.name):
+        own = list(found)
+        task: dict[str, Any] = {"name": name, "groups": [group.name for group in own]}
+        task["rows"] = scores.filter(task=name).rows(named=True)
+        with plain_style():
             task["plots"] = _plots(own) if own[0].task.is_boolean else {}
-            tasks.append(task)
-    jinja2 = import_extra("jinja2", "report")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.globals |= {"printable": printable, "color": plots.color}
-    template = environment.from_string((files(__package__) / "page.html.jinja").read_text("utf-8"))
-    return str(template.render(tasks=tasks, is_paired=any(group.against for group in groups)))
+        tasks.append(task)
+    is_paired = any(group.against for group in groups)
+    PAGE.write(path, Access.of(sources, path.parent), tasks=tasks, is_paired=is_paired)
 
 
 def _plots(groups: list[Group]) -> dict[str, str]:

@@ -18,6 +18,7 @@ from meds_lightning.settings import arguments
 from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.source import index_in
 from meds_lightning.source.files import open_parquet
+from meds_lightning.trainer.predictions.output import CLASSES
 
 Table = str | Path | pl.DataFrame
 Classes = Mapping[str, Sequence[str]]
@@ -104,9 +105,8 @@ def _read(path: Path) -> tuple[pl.DataFrame, Classes]:
     with open_parquet(path) as file:
         names = [name for name in file.schema_arrow.names if name != "embedding"]
         metadata = file.schema_arrow.metadata or {}
-        return pl.DataFrame(file.read(names)), json.loads(
-            metadata.get(b"meds_lightning.classes", "{}")
-        )
+        classes = json.loads(metadata.get(CLASSES, "{}"))
+        return pl.DataFrame(file.read(names)), classes
 
 
 def _task(argument: str, frame: pl.DataFrame, output: str, classes: Classes) -> PredictedTask:
@@ -125,7 +125,8 @@ def _task(argument: str, frame: pl.DataFrame, output: str, classes: Classes) -> 
     if frame.is_empty():
         raise DataError(f"{argument} has no label of {name!r}. Predict on data with labels.")
 
-    values, labels = _numbers(argument, frame[output]), frame[name]
+    values = _numbers(argument, frame[output])
+    labels = frame[name]
     if kind in (_RISK, _CHANCES) and (values.min() < 0 or values.max() > 1):
         raise DataError(f"{output!r} of {argument} is not within 0 and 1. Write probabilities.")
     ids = frame.select(keys).cast({pl.selectors.datetime(): pl.Datetime("us")})
@@ -152,7 +153,8 @@ def _suits(frame: pl.DataFrame, name: str, kind: str) -> bool:
     """Whether this column can hold the labels for that kind of output."""
     if name not in frame.columns:
         return False
-    dtype, has_events = frame.schema[name], f"{name}_event" in frame.columns
+    dtype = frame.schema[name]
+    has_events = f"{name}_event" in frame.columns
     if kind == _RISK:
         return dtype == pl.Boolean
     if kind == _CHANCES:

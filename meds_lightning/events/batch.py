@@ -151,7 +151,8 @@ class MEDSBatch(TensorBatch):
         They are real, not static, not first in their window, not in a filler and, under
         `step_through`, not in the subject's previous window.
         """
-        position, window = self.positions(), self.token_windows()
+        position = self.positions()
+        window = self.token_windows()
         scored = (position > 0) & ~self.is_filler[window]
         if self.static_mask is not None:
             scored &= ~self.static_mask

@@ -61,7 +61,8 @@ class MEDSDataset(BatchDataset[MEDSBatch]):
         `end_event_index` counts the subject's events up to the end of the visible history or, under
         `step_through`, of the window. `window_last_observed` is there unless windows are random.
         """
-        reader, ends = self.reader, self.reader.window_ends()
+        reader = self.reader
+        ends = self.reader.window_ends()
         if reader.shared:  # A window has several labels.
             frame = pl.DataFrame({"subject_id": reader.records.subject_id[reader.samples.record]})
         else:
@@ -139,11 +140,9 @@ class MEDSDataset(BatchDataset[MEDSBatch]):
     def by_label(self) -> "MEDSDataset":
         """With a sample for each label, even if labels share windows or have draws here."""
         reader = self.reader.unshared().undrawn()
-        return (
-            self
-            if reader is self.reader
-            else MEDSDataset(reader, self._group_by_length, self._splits)
-        )
+        if reader is self.reader:
+            return self
+        return MEDSDataset(reader, self._group_by_length, self._splits)
 
     @cached_property
     def _order(self) -> Order:

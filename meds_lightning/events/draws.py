@@ -123,9 +123,11 @@ class ByGroup(Draws):
 def check_windows(draws: Draws | None, windows: EventWindows) -> None:
     """Refuse draws that do not go with the windows of training."""
     given = f"draws={draws!r} does not go with seq_sampling_strategy={windows.strategy!r}"
-    if draws and windows.strategy == "shared" and draws._repeats_whole_subjects:  # noqa: SLF001
+    if draws is None:
         return
-    if draws and windows.strategy in ("step_through", "shared"):
+    if windows.strategy == "shared" and draws._repeats_whole_subjects:  # noqa: SLF001
+        return
+    if windows.strategy in ("step_through", "shared"):
         raise SettingError(f"{given}, which makes its own windows of a record. Choose one of them.")
     if isinstance(draws, ByLength) and windows.is_fixed:
         raise SettingError(
@@ -137,7 +139,8 @@ def check_windows(draws: Draws | None, windows: EventWindows) -> None:
 def draw(draws: Draws, samples: Samples, facts: pl.DataFrame) -> tuple[Samples, Ints]:
     """A sample for each draw, beside its siblings, and the sample that each was drawn from."""
     sizes = {name: getattr(samples, name).astype(np.int64) for name in ("length", "room")}
-    if taken := sizes.keys() & facts.columns:
+    taken = sizes.keys() & facts.columns
+    if taken:
         raise SettingError(f"With draws, no task can be called {taken.pop()!r}. Rename the task.")
     counts = _checked(draws, draws.counts(facts.with_columns(**sizes)), len(samples))
     parent = np.repeat(np.arange(len(samples)), counts)
@@ -152,12 +155,15 @@ def _checked(draws: Draws, given: ArrayLike, n_samples: int) -> Ints:
             f"{type(draws).__name__}.counts gave {counts.dtype} of shape {counts.shape}. Return a "
             f"number for each of the {n_samples:,} rows, as a list, an array or a Series."
         )
-    if len(odd := counts[~((counts >= 1) & (counts == np.floor(counts)))]):
+    is_valid = (counts >= 1) & (counts == np.floor(counts))
+    odd = counts[~is_valid]
+    if len(odd):
         raise SettingError(
             f"{type(draws).__name__}.counts gave {odd[0]}. Return whole numbers from 1 up. To "
             "leave samples out, use min_seq_len or train_fraction, or remove their labels."
         )
-    if (total := counts.sum(dtype=np.float64)) > _MAX_DRAWS:
+    total = counts.sum(dtype=np.float64)
+    if total > _MAX_DRAWS:
         raise SettingError(
             f"draws={draws!r} makes {total:,.0f} samples an epoch, and the limit is "
             f"{_MAX_DRAWS:,}. Lower its power, or raise max_seq_len."

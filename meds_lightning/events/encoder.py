@@ -104,8 +104,7 @@ class MEDSEncoder:
 
         Args:
             rows: MEDS rows. Those of one time keep their order, unless the fit has `SortEvents`.
-                Give each subject's whole record, since the window is
-                cut after the transforms.
+                Give each subject's whole record, since the window is cut after the transforms.
             index: `subject_id` and `prediction_time`. Each row makes a sample, in this order, which
                 sees the events at or before its time. Without it, each subject's latest window
                 is a sample, by ascending id, and `max_history` counts back from its last event.
@@ -172,11 +171,11 @@ class MEDSEncoder:
                 ShiftWarning,
                 stacklevel=3,
             )
-        store, by_event = Store([[shard.columns]]), self._serving.layout.mode.is_nested
+        store = Store([[shard.columns]])
+        by_event = self._serving.layout.mode.is_nested
         if self._clocks:
-            store = ClockColumns(
-                self._clocks, by_event, store, subjects, lambda: [rows]
-            ).in_memory()
+            clocks = ClockColumns(self._clocks, by_event, store, subjects, lambda: [rows])
+            store = clocks.in_memory()
         return subjects, store
 
 
@@ -235,7 +234,8 @@ def _read_index(index: pl.DataFrame, subjects: pl.DataFrame) -> LabelRows:
     names = id_column(index.columns), "prediction_time"
     require(_INDEX, index.columns, *names)
     columns = _columns(_INDEX, index.select(names))
-    ids, times = columns.subject_ids(), columns.complete(columns.times("prediction_time"))
+    ids = columns.subject_ids()
+    times = columns.complete(columns.times("prediction_time"))
     absent = ids.filter(~ids.is_in(subjects["subject_id"].implode()))
     if len(absent):
         raise DataError(

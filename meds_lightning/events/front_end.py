@@ -227,7 +227,8 @@ class EventFrontEnd(TaskFrontEnd[PreparedEvents, "MEDSDataset"]):
         )
 
     def _prepare(self) -> PreparedEvents:
-        fields, label_paths = self.serving.fields, self.labels.find()
+        fields = self.serving.fields
+        label_paths = self.labels.find()
         recipe = self._recipe.with_columns(source_columns_of(fields))
         source = Source.find(self.storage, self._split, self._code_map, self.fitted_from is None)
         events = prepare_events(source, recipe, self.fitted_from)

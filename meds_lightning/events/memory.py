@@ -21,7 +21,8 @@ _spare: dict[np.dtype[Any], deque[Array]] = defaultdict(lambda: deque(maxlen=4))
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """As `np.zeros`. Its memory is used again only once no array or tensor refers to it."""
     kind = np.dtype(dtype)
-    size, spare = math.prod(shape) * kind.itemsize, _spare[kind]
+    size = math.prod(shape) * kind.itemsize
+    spare = _spare[kind]
     if size not in _SIZES:
         return np.zeros(shape, kind)
     try:

@@ -55,7 +55,8 @@ class RowPlan:
         self._pieces = pieces.take(kept, axis=1)
 
         self._piece_cuts = kept.searchsorted(edges[cuts] + cuts).tolist()
-        self._cuts, self._widths = cuts.tolist(), widths.tolist()
+        self._cuts = cuts.tolist()
+        self._widths = widths.tolist()
 
     def rows_of(self, step: int) -> "PaddedRows":
         pieces = self._pieces[:, self._piece_cuts[step] : self._piece_cuts[step + 1]]
@@ -70,13 +71,17 @@ class PaddedRows:
     """
 
     def __init__(self, plan: RowPlan, first: int, stop: int, width: int, pieces: Pieces) -> None:
-        self.store, self.padding, self.shape = plan.store, plan.padding, (stop - first, width)
-        self._filled, self._edges = plan.filled[first:stop], plan.edges[first : stop + 1]
+        self.store = plan.store
+        self.padding = plan.padding
+        self.shape = (stop - first, width)
+        self._filled = plan.filled[first:stop]
+        self._edges = plan.edges[first : stop + 1]
         self._plan, self._pieces = plan, pieces
 
     @cached_property
     def spans(self) -> Spans:
-        spans, own = self._plan.spans, slice(self._edges[0], self._edges[-1])
+        spans = self._plan.spans
+        own = slice(self._edges[0], self._edges[-1])
         return Spans(spans.shard[own], spans.start[own], spans.length[own])
 
     @cached_property
@@ -122,7 +127,8 @@ class PaddedCells:
         width = padding.width(sizes)
         starts = rows.real * width
         self._real = ranges(starts + width - sizes if padding.left else starts, sizes)
-        self._store, self._pieces = store, store.measurements_of(events).pieces()
+        self._store = store
+        self._pieces = store.measurements_of(events).pieces()
         self._shape = (*rows.shape, width)
 
     def read(self, column: str) -> Array:

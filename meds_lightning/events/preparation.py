@@ -54,7 +54,8 @@ def prepare_events(source: Source, recipe: FitRecipe, saved: SavedFit | None) ->
             settings["extended_with"] = [list(column) for column in recipe.columns]
         elif recipe.columns:
             settings["served_columns"] = [saved.of_events.column(c).number for c in recipe.columns]
-    if original_ids := find_original_ids(source):
+    original_ids = find_original_ids(source)
+    if original_ids:
         settings["original_ids"] = source.cache.fingerprint([original_ids])[0].sha256
     settings |= source.map_identity | identify_code(source.split, recipe.transforms)
     columns = extra_columns(recipe.transforms, recipe.columns)
@@ -167,13 +168,15 @@ class _EventBuild:
         summaries, table, known = fitter.fit(
             self.transforms, settings["normalization"], drops_unknown, columns, earlier
         )
-        origin, trainers = self.source.describe_origin(cohort), roster_of(cohort.subjects)
+        origin = self.source.describe_origin(cohort)
+        trainers = roster_of(cohort.subjects)
         sites = at_their_sites(self.source, cohort.subjects)
         others = tuple(Trainers(origin, roster_of(site)) for site in sites)
         return Fit(settings, origin, summaries, table, trainers, known, other_trainers=others)
 
     def _check_transforms(self, settings: dict[str, Any]) -> None:
-        then, now = settings["transforms"], identify_all(self.transforms)
+        then = settings["transforms"]
+        now = identify_all(self.transforms)
         if json.dumps(then, sort_keys=True) != json.dumps(now, sort_keys=True):
             raise DataError(
                 f"A field of {list(self.transforms)}, or a file that one names, changed during "

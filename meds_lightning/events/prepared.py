@@ -92,7 +92,8 @@ class PreparedEvents:
     @cached_property
     def identities(self) -> Subjects:
         events = self.events
-        table, digests = events.entry.file(SUBJECTS), events.entry.result["digests"]
+        table = events.entry.file(SUBJECTS)
+        digests = events.entry.result["digests"]
         identify = partial(
             identities_of,
             table=table,
@@ -107,7 +108,8 @@ class PreparedEvents:
     @cached_property
     def stamp(self) -> Stamp:
         events = self.events
-        training, trainers = Training.of_origin(events.fit.origin), events.fit.trainers
+        training = Training.of_origin(events.fit.origin)
+        trainers = events.fit.trainers
         if not events.fitted_from:  # The fit knows its split's tables by content, and not by path.
             training = self.identities.training
         roster = None if trainers is None else as_records(trainers.to_dict())
@@ -157,7 +159,8 @@ class PreparedEvents:
         """Each target's kind and classes. Without training labels, `fitted_from` gives those."""
         trained = self.task.info if self.task else {}
         saved = self._saved_classes
-        return with_classes(trained, {n: saved[n] for n in saved if not trained[n]["classes"]})
+        lacking = {name: saved[name] for name in saved if not trained[name]["classes"]}
+        return with_classes(trained, lacking)
 
     def report(self) -> str:
         return self.events.report()
@@ -207,7 +210,8 @@ class PreparedEvents:
 
     def _check_classes(self) -> Iterator[Finding]:
         for name, info in self.info.items():
-            classes, saved = info["classes"], self._saved_classes.get(name, [])
+            classes = info["classes"]
+            saved = self._saved_classes.get(name, [])
             of_task = f" of {name!r}" if self.labels.source.tasks else ""
             if classes == []:
                 fate = "is served without any" if of_task else f"has index {IGNORE_INDEX}"

@@ -38,15 +38,18 @@ def halved(reader: SampleReader) -> tuple[Array, Array]:
     """Samples' records, and whether their window spans under half the time that they may see."""
     every = -(-len(reader.samples) // _MAX_SAMPLES)
     samples = reader.samples.take(np.arange(0, len(reader.samples), every))
-    is_halved = samples.length > samples.room
-    cut = samples.take(np.flatnonzero(is_halved))
+    is_cut = samples.length > samples.room
+    cut = samples.take(np.flatnonzero(is_cut))
     events = reader.records.events(cut.record)
 
     def span_from(position: Array) -> Array:
         event = reader.layout.mode.event_at(reader.store, events, position)
         return cut.prediction_time - reader.store.take(EVENT_TIME, events.shard, event)
 
-    is_halved[is_halved] = 2 * span_from(cut.start + cut.length - cut.room) < span_from(cut.start)
+    window_span = span_from(cut.start + cut.length - cut.room)
+    history_span = span_from(cut.start)
+    is_halved = np.zeros(len(samples), bool)
+    is_halved[is_cut] = 2 * window_span < history_span
     return samples.record, is_halved
 
 

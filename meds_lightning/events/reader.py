@@ -143,10 +143,12 @@ class SampleReader:
         if self.layout.mode.is_packed:
             edges, row_cuts = self._packed_rows(steps)
         else:
-            edges, row_cuts = np.arange(len(index) + 1), cuts
+            edges = np.arange(len(index) + 1)
+            row_cuts = cuts
         lengths, padding, statics = spans.length, self.layout.padding, None
         if self.layout.static_inclusion_mode == "prepend":  # Each sample has two spans.
-            lengths, edges = lengths[::2] + lengths[1::2], 2 * edges
+            lengths = lengths[::2] + lengths[1::2]
+            edges = 2 * edges
         elif self.layout.static_inclusion_mode == "include":
             statics = Statics(self.store, self.records.statics(record), cuts, padding.multiple)
         rows = RowPlan(self.store, spans, edges, row_cuts, padding)
@@ -163,7 +165,8 @@ class SampleReader:
         return offsets(np.concatenate(sizes)), offsets([len(own) for own in sizes])
 
     def _place(self, step: Step, planned: _Planned, number: int) -> Canvas:
-        mode, rows = self.layout.mode, planned.rows.rows_of(number)
+        mode = self.layout.mode
+        rows = planned.rows.rows_of(number)
         own = slice(planned.cuts[number], planned.cuts[number + 1])
         return Canvas(
             mode=mode,

@@ -94,7 +94,8 @@ class Selection:
     def _whole_records(self, records: Records) -> Samples:
         """One sample for each subject."""
         record = np.arange(len(records.subject_id), dtype=np.int32)
-        history, room = self.mode.history(records, record), self._room(records, record)
+        history = self.mode.history(records, record)
+        room = self._room(records, record)
         return Samples(record, history.start, history.length, room, records.n_events)
 
     def _labelled(
@@ -110,10 +111,12 @@ class Selection:
         # No label may see the end token, which tells that nothing more will happen.
         events.length = np.maximum(events.length - subjects["is_closed"].to_numpy()[subject], 0)
         n_past = store.count_up_to(EVENT_TIME, events, time).astype(np.int32)
-        start, stop = events.start, events.start + n_past
+        start = events.start
+        stop = events.start + n_past
         if self.max_history is not None:
             start = start + store.count_up_to(EVENT_TIME, events, time - self.max_history)
-        start, stop = (self.mode.start_of_event(store, events.shard, at) for at in (start, stop))
+        start = self.mode.start_of_event(store, events.shard, start)
+        stop = self.mode.start_of_event(store, events.shard, stop)
 
         birth = times_of(subjects["birth"])[subject]
         age = np.where((birth != NO_TIME) & (birth <= time), (time - birth) / YEAR, -1)

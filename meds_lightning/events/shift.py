@@ -25,6 +25,7 @@ from meds_lightning.cohort.source import Source
 from meds_lightning.fit import comparison
 from meds_lightning.fit.learnt import Fit, forget_loaded, load_fit
 from meds_lightning.fit.order import describe_other_order, sample_order
+from meds_lightning.fit.pipeline import FittedTransform
 from meds_lightning.source import CodedRows, factorize
 from meds_lightning.source.cuts import Cuts
 from meds_lightning.transforms import Transform
@@ -78,7 +79,8 @@ class Profiler:
                         (split, partial(_summarize, part, split, fit_path, self.transforms))
                     )
             profile = comparison.profile_splits(pieces, workspace, pool)
-            habits, other_order = load_fit(fit_path).habits, None
+            habits = load_fit(fit_path).habits
+            other_order = None
             if habits is not None:
                 order = sample_order(cohort.parts, cohort.subjects["subject_id"])
                 other_order = describe_other_order(habits, order)
@@ -110,21 +112,31 @@ def summarize_rows(rows: CodedRows, values: CodedRows) -> bytes:
 def _in_terms_of(
     fit: Fit, transforms: Sequence[Transform], rows: CodedRows, cuts: Cuts
 ) -> CodedRows:
-    """A transform may merge, rename or convert, and the fit knows only the result."""
-    own = [n for n, transform in enumerate(transforms, 1) if not runs_coded(transform)]
-    pipeline, n_needed = fit.pipeline(transforms), max(own, default=0)
-    steps = tuple(step for step in pipeline.steps[:n_needed] if not step.traits.clips_values)
-    for step in takewhile(lambda step: not step.traits.bins_values, pipeline.steps[n_needed:]):
-        if step.traits.selects_by_pattern and not step.traits.drops_rows:  # It merges codes.
-            steps += (step,)
+    """The rows with the codes that the fit knows, since a transform may merge or rename them."""
+    pipeline = fit.pipeline(transforms)
+    steps = _steps_that_rewrite(pipeline.steps)
     if not steps:
         return rows
     rows = replace(pipeline, steps=steps).apply(rows, cuts, None)
     at = pl.Series(fit.rows_of(rows.codes)).replace(-1, None)
-    codes, number = factorize(
-        fit.table["source_code"].gather(at).zip_with(at.is_not_null(), rows.codes)
-    )
+    source_codes = fit.table["source_code"].gather(at).zip_with(at.is_not_null(), rows.codes)
+    codes, number = factorize(source_codes)
     return replace(rows, codes=codes, code=number.take(rows.code))
+
+
+def _steps_that_rewrite(steps: Sequence[FittedTransform]) -> tuple[FittedTransform, ...]:
+    """All up to the last of a user's own, but for clipping. Then those that merge codes."""
+    n_needed = 0
+    for number, step in enumerate(steps, 1):
+        if not step.traits.is_coded:
+            n_needed = number
+    chosen = [step for step in steps[:n_needed] if not step.traits.clips_values]
+    for step in steps[n_needed:]:
+        if step.traits.bins_values:
+            break
+        if step.traits.selects_by_pattern and not step.traits.drops_rows:
+            chosen.append(step)
+    return tuple(chosen)
 
 
 REMEDY = (
@@ -152,7 +164,8 @@ def compare(
 
 def _most_trainers(fit: Fit, transforms: Sequence[Transform], reference: pl.DataFrame) -> pl.Expr:
     """How many training subjects may have had a `code` that a transform kept from the fit."""
-    most, is_binned = pl.zeros(pl.len(), pl.Int64), False
+    most = pl.zeros(pl.len(), pl.Int64)
+    is_binned = False
     for transform, summary in zip(transforms, fit.summaries, strict=True):
         traits = transform.pipeline_traits
         is_binned |= traits.bins_values
@@ -185,10 +198,8 @@ def reference_of(fit: Fit) -> pl.DataFrame:
     tokens = tokens.with_columns(code="source_code")
     if "n_trainers" not in tokens.columns:
         tokens = tokens.with_columns(n_trainers=fit.n_trainers)
-    subjects, n_trainers = (
-        pl.col("n_subjects"),
-        pl.col("n_trainers").first().fill_null(fit.n_trainers),
-    )
+    subjects = pl.col("n_subjects")
+    n_trainers = pl.col("n_trainers").first().fill_null(fit.n_trainers)
     at_most = pl.min_horizontal(subjects.sum(), n_trainers)
     # If no subject has a bin twice, each has a single value, as with height, or very nearly so.
     is_single = (pl.col("count") == subjects).all() & (subjects.sum() <= n_trainers)
@@ -206,7 +217,8 @@ def _moments(tokens: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Bins leave no mean, but their medians are a rough sample of the values."""
     yield tokens.drop_nulls("mean").select("code", "n_values", "mean", "std")
     if "typical_value" in tokens.columns:
-        value, count = pl.col("typical_value").cast(pl.Float64), pl.col("count")
+        value = pl.col("typical_value").cast(pl.Float64)
+        count = pl.col("count")
         mean = (value * count).sum() / count.sum()
         std = (((value - mean) ** 2 * count).sum() / count.sum()).sqrt()
         fused = tokens.drop_nulls("typical_value")

@@ -55,7 +55,8 @@ def load_samples(
     }
     size = len(task.frame if task else events.subjects)
     frames, findings = prepared.tables.tables(settings, size, select)
-    records, samples = Records(**_arrays(frames["records"])), Samples(**_arrays(frames["samples"]))
+    records = Records(**_arrays(frames["records"]))
+    samples = Samples(**_arrays(frames["samples"]))
     labels = frames.get("labels", pl.DataFrame())
     return SplitSamples(records, samples, labels, from_json(findings))
 

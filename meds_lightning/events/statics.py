@@ -23,13 +23,15 @@ class Statics:
     """
 
     def __init__(self, store: Store, spans: Spans, cuts: Array, multiple: int) -> None:
-        padding, n_samples = Padding(left=False, multiple=multiple), len(spans.length)
+        padding = Padding(left=False, multiple=multiple)
+        n_samples = len(spans.length)
         self._rows: RowPlan | None = None
         is_narrow = padding.width(spans.length) <= _WIDEST
         has_few_shards = n_samples >= _FEWEST_SAMPLES_A_SHARD * store.n_shards
         if len(cuts) > 2 and is_narrow and has_few_shards:
             self._arrays = _read_at_once(store, spans, padding.width(spans.length))
-            self._cuts, self._widths = cuts.tolist(), padding.widths(spans.length, cuts).tolist()
+            self._cuts = cuts.tolist()
+            self._widths = padding.widths(spans.length, cuts).tolist()
         else:
             self._rows = RowPlan(store, spans, np.arange(n_samples + 1), cuts, padding)
 
@@ -42,10 +44,12 @@ class Statics:
 
 
 def _read_at_once(store: Store, spans: Spans, width: int) -> dict[str, Array]:
-    shard, index = spans.shard.repeat(spans.length), ranges(spans.start, spans.length)
+    shard = spans.shard.repeat(spans.length)
+    index = ranges(spans.start, spans.length)
     shape = len(spans.length), width
     real = ranges(np.arange(len(spans.length)) * width, spans.length)
-    code, value = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+    code = np.zeros(shape, np.int64)
+    value = np.zeros(shape, np.float32)
     code.reshape(-1)[real] = store.take(CODE, shard, index)
     value.reshape(-1)[real] = store.take(VALUE, shard, index)
     return dict(zip(_NAMES, (code, *split_values(value)), strict=True))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +25,8 @@ MAX_TABLE_BYTES = 8 << 30
 _AGGREGATES: tuple[Aggregate, ...] = ("count", "last", "mean", "min", "max")
 _CHUNK = 1 << 18
 """About how many measurements and cells are worked on at a time."""
+_Blocks = dict[tuple[str, Aggregate], Array]
+"""By lookback and aggregate: the codes that are `kept`, or their [codes, samples] values."""
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,25 @@ class Tabulation:
 
     def table(self, reader: SampleReader, training: SampleReader | None) -> pl.DataFrame:
         """The columns are those that `training` fills or, if it has no samples, all it could."""
-        n, has_values = len(reader.samples), self.codes["n_values"].to_numpy() > 0
-        self._check_size(n, has_values)
+        n_samples = len(reader.samples)
+        has_values = self.codes["n_values"].to_numpy() > 0
+        self._check_size(n_samples, has_values)
         filled = dict.fromkeys(self.lookbacks, has_values)
         if training is not None and len(training.samples):
             filled = self._filled(training)
-        kept = {
-            (name, how): np.flatnonzero(filled[name] | (how == "count"))
-            for name, how in product(self.lookbacks, self.aggregates)
-        }
-        blocks = {key: np.empty((len(at), n), _dtype(key[1])) for key, at in kept.items()}
+
+        kept, blocks = {}, {}
+        for name, how in product(self.lookbacks, self.aggregates):
+            kept[name, how] = np.flatnonzero(filled[name] | (how == "count"))
+            blocks[name, how] = np.empty((len(kept[name, how]), n_samples), _dtype(how))
+        self._fill_lookbacks(blocks, kept, reader)
+        self._fill_whole_history(blocks, kept, reader)
+
+        labels = reader.identify(np.arange(n_samples))
+        ages = pl.Series("age_years", reader.samples.age_years)
+        return pl.DataFrame([*labels, ages, *self._features(blocks, kept)])
+
+    def _fill_lookbacks(self, blocks: _Blocks, kept: _Blocks, reader: SampleReader) -> None:
         for chunk, history in self._histories(reader):
             for name, oldest in self._windows.items():
                 rows = history.where(history.age <= oldest)
@@ -67,28 +78,29 @@ class Tabulation:
                 for how in self.aggregates:
                     own = rows if how == "count" else valued
                     blocks[name, how][:, chunk] = self._cells(how, own, kept[name, how], chunk)
+
+    def _fill_whole_history(self, blocks: _Blocks, kept: _Blocks, reader: SampleReader) -> None:
         running = RunningAggregates(len(self.codes))
         for chosen, follows, added in self._additions(reader):
             for how in self.aggregates:
                 cells = running.advance(how, added, follows)
                 blocks["all", how][:, chosen] = cells[:, kept["all", how]].T
-        found = {
-            (column, *key): values
-            for key, block in blocks.items()
-            for column, values in zip(kept[key].tolist(), block, strict=True)
-        }
-        names = self.codes["code"].to_list()
-        features = (
-            pl.Series(f"{names[column]}/{name}/{how}", found[column, name, how], nan_to_null=True)
-            for column, name, how in sorted(found, key=lambda key: key[0])
-        )
-        ages = pl.Series("age_years", reader.samples.age_years)
-        return pl.DataFrame([*reader.identify(np.arange(n)), ages, *features])
+
+    def _features(self, blocks: _Blocks, kept: _Blocks) -> list[pl.Series]:
+        """A column for each row of the blocks, with those of one code together."""
+        codes = self.codes["code"].to_list()
+        by_code: list[list[pl.Series]] = [[] for _ in codes]
+        for (name, how), block in blocks.items():
+            for number, values in zip(kept[name, how].tolist(), block, strict=True):
+                feature = pl.Series(f"{codes[number]}/{name}/{how}", values, nan_to_null=True)
+                by_code[number].append(feature)
+        return list(chain.from_iterable(by_code))
 
     def _check_size(self, n_rows: int, has_values: Array) -> None:
         each = (len(has_values) if how == "count" else has_values.sum() for how in self.aggregates)
         n_columns = len(self.lookbacks) * int(sum(each))
-        if (n_bytes := 4 * n_rows * n_columns) > MAX_TABLE_BYTES:
+        n_bytes = 4 * n_rows * n_columns
+        if n_bytes > MAX_TABLE_BYTES:
             raise SettingError(
                 f"A table of {n_rows:,} rows and up to {n_columns:,} columns would take "
                 f"{n_bytes / 2**30:,.1f} GiB, and the limit is {MAX_TABLE_BYTES >> 30} GiB. Lower "

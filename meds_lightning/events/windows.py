@@ -47,7 +47,9 @@ class EventWindows:
         evaluate = train if eval_strategy is None else eval_strategy
         evaluate = _strategy("eval_seq_sampling_strategy", evaluate, labelled)
         given = f"step_through_stride={stride!r} and step_through_overlap={overlap!r}"
-        if (stride is not None) + (overlap is not None) != ("step_through" in (train, evaluate)):
+        n_given = (stride is not None) + (overlap is not None)
+        n_needed = 1 if "step_through" in (train, evaluate) else 0
+        if n_given != n_needed:
             raise SettingError(
                 f"{given} do not go with seq_sampling_strategy={train!r}: give exactly one of "
                 "them with 'step_through', and neither otherwise."
@@ -65,7 +67,8 @@ class EventWindows:
         """Under `step_through`, one sample for each window. The last ends with the history."""
         if self.strategy != "step_through":
             return samples
-        stride, excess = self._strides(samples.room), np.maximum(samples.length - samples.room, 0)
+        stride = self._strides(samples.room)
+        excess = np.maximum(samples.length - samples.room, 0)
         counts = -(-excess // stride) + 1
         parent = np.repeat(np.arange(len(samples)), counts)
         number = ranges(0, counts)
@@ -104,12 +107,17 @@ class EventWindows:
         return first, np.minimum(start + room, length) - first
 
     def _strides(self, room: Array) -> Array:
-        name, value = ("overlap", self.overlap) if self.stride is None else ("stride", self.stride)
-        strides = np.full_like(room, self.stride) if self.stride else room - (self.overlap or 0)
+        """How far apart windows with this much room start."""
+        if self.stride:
+            given = f"step_through_stride={self.stride}"
+            strides = np.full_like(room, self.stride)
+        else:
+            given = f"step_through_overlap={self.overlap}"
+            strides = room - (self.overlap or 0)
         if ((strides < 1) | (strides > room)).any():
             raise SettingError(
-                f"step_through_{name}={value} does not suit a window of {room.min()} (max_seq_len, "
-                "less any prepended statics). Use a stride of at most that, or a smaller overlap."
+                f"{given} does not suit a window of {room.min()} (max_seq_len, less any prepended "
+                "statics). Use a stride of at most that, or a smaller overlap."
             )
         return strides
 

@@ -49,12 +49,14 @@ def read_history(
         statics: For each sample, its static event, if those are wanted too.
     """
     spans = events if statics is None else statics.preceding(events)
-    span, pieces = np.arange(len(spans.length)).repeat(spans.length), spans.pieces()
+    span = np.arange(len(spans.length)).repeat(spans.length)
+    pieces = spans.pieces()
     sample = span if statics is None else span // 2
     age = time.take(sample) - store.read(EVENT_TIME, pieces)
     if statics is not None:
         age[span % 2 == 0] = NEVER
-    sizes, rows = store.read(EVENT_SIZE, pieces), store.measurements_of(spans).pieces()
+    sizes = store.read(EVENT_SIZE, pieces)
+    rows = store.measurements_of(spans).pieces()
     column = column_of.take(store.read(CODE, rows))
     values = split_values(store.read(VALUE, rows))
     return History(sample.repeat(sizes), age.repeat(sizes), column, *values).where(column >= 0)

@@ -36,7 +36,8 @@ class RunningAggregates:
             follows: For each sample, whether the one before it has the same subject.
         """
         rows = added if how == "count" else added.where(added.has_value)
-        cell, shape = rows.sample * self.n_columns + rows.column, (len(follows), self.n_columns)
+        cell = rows.sample * self.n_columns + rows.column
+        shape = (len(follows), self.n_columns)
 
         def own(how: Aggregate) -> Array:
             values, observed = combine(how, rows.value, cell, shape[0] * shape[1])
@@ -51,7 +52,8 @@ class RunningAggregates:
 
     def _accumulate(self, name: str, values: Array, follows: Array) -> Array:
         """Each pass doubles the number of earlier samples that a row includes."""
-        operation, index = _OPERATIONS[name], np.arange(len(follows))
+        operation = _OPERATIONS[name]
+        index = np.arange(len(follows))
         if follows[0]:
             values[0] = operation(self._latest[name], values[0])
         n_earlier = index - np.maximum.accumulate(np.where(follows, 0, index))

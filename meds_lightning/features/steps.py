@@ -66,14 +66,18 @@ class StepGrid:
         subject = self.subject
         lows = rows.begin(subject), rows.after(subject, self.start - lookback - 1)
         highs = rows.after(subject, NO_TIME), rows.after(subject, self.stop)
-        low, high = np.column_stack(lows).ravel(), np.column_stack(highs).ravel()
-        row, episode = ranges(low, high - low), np.repeat(np.arange(len(low)) // 2, high - low)
+        low = np.column_stack(lows).ravel()
+        high = np.column_stack(highs).ravel()
+        row = ranges(low, high - low)
+        episode = np.repeat(np.arange(len(low)) // 2, high - low)
         return row, self._point(episode, rows.time[row])
 
     def given(self, rows: Times) -> tuple[Ints, Ints]:
         """The rows that fall in a step, and the point at which that step ends."""
-        low, high = rows.after(self.subject, self.start), rows.after(self.subject, self.stop)
-        row, episode = ranges(low, high - low), np.repeat(np.arange(len(low)), high - low)
+        low = rows.after(self.subject, self.start)
+        high = rows.after(self.subject, self.stop)
+        row = ranges(low, high - low)
+        episode = np.repeat(np.arange(len(low)), high - low)
         return row, self._point(episode, rows.time[row])
 
     def overlaps(self, subject: Ints, begin: Ints, end: Ints) -> Overlaps:
@@ -81,14 +85,17 @@ class StepGrid:
         span, episode = self._meetings(subject, begin, end)
         first = self._point(episode, np.maximum(begin[span], self.start[episode]) + 1)
         n_points = self._point(episode, np.minimum(end[span], self.stop[episode])) - first + 1
-        span, point = np.repeat(span, n_points), ranges(first, n_points)
-        low, high = self.time[point - 1], self.time[point]
+        span = np.repeat(span, n_points)
+        point = ranges(first, n_points)
+        low = self.time[point - 1]
+        high = self.time[point]
         return Overlaps(span, point, np.maximum(begin[span], low), np.minimum(end[span], high))
 
     def running(self, subject: Ints, begin: Ints, end: Ints) -> tuple[Ints, Ints]:
         """Which of such spans holds which point. A span includes its `begin`, and not its `end`."""
         span, episode = self._meetings(subject, begin - 1, end)
-        first, stop = self._point(episode, begin[span]), self.stop[episode]
+        first = self._point(episode, begin[span])
+        stop = self.stop[episode]
         n_points = self._point(episode, np.minimum(end[span], stop)) + (end[span] > stop) - first
         return np.repeat(span, n_points), ranges(first, n_points)
 
@@ -97,7 +104,8 @@ class StepGrid:
 
         Episodes may lie within each other. But of two that meet, one starts within the other.
         """
-        spans, starts = Times(subject, begin), Times(self.subject, self.start)
+        spans = Times(subject, begin)
+        starts = Times(self.subject, self.start)
         low = spans.after(self.subject, self.start - 1)
         n_spans = spans.after(self.subject, self.stop - 1) - low
         first = starts.after(subject, begin)

@@ -47,7 +47,8 @@ class FittedColumn:
 
     def encode(self, rows: CodedRows) -> tuple[dict[str, Array], dict[str, int]]:
         """Its columns for a store, and what the report should say of them."""
-        name, values = self.source.name, _column(rows, self.source.name)
+        name = self.source.name
+        values = _column(rows, self.source.name)
         table = values.to_frame().to_arrow(compat_level=pl.CompatLevel.oldest())
         given = Columns(Path("the data"), table)
         if self.kind == "text":
@@ -62,7 +63,8 @@ class FittedColumn:
             mask = whole.is_not_null().to_numpy()
             return {self.stored: whole.fill_null(0).to_numpy(), f"{self.stored}_mask": mask}, {}
         floats = given.floats(name).to_numpy(writable=True)
-        floats[is_infinite := np.isinf(floats)] = np.nan
+        is_infinite = np.isinf(floats)
+        floats[is_infinite] = np.nan
         masked = {
             f"values masked, as they are not finite (Column {name!r})": int(is_infinite.sum())
         }
@@ -114,7 +116,8 @@ def merge_column(column: SourceColumn, summaries: Iterable[pl.DataFrame]) -> pl.
     pooled = fold(summaries, pool)
     if pooled.is_empty():
         raise DataError(f"Column({column.name!r}) has no value in training. Choose another column.")
-    if (holds := pooled["holds"].max()) != _TEXT:
+    holds = pooled["holds"].max()
+    if holds != _TEXT:
         return pl.DataFrame(schema={"known": pl.Int64 if holds == _INTEGERS else pl.Float32})
     common = pooled.filter(pl.col("n_subjects") >= column.min_subjects)
     return common.select(known="text").drop_nulls().sort("known")

@@ -46,7 +46,8 @@ def profile_splits(
     pieces: Iterable[tuple[str | None, Summarize]], workspace: Workspace, executor: Executor
 ) -> pl.DataFrame:
     """Run each piece's task, and merge the results for each split, and for "all"."""
-    tasks, paths = {}, dict[str, list[Path]]()
+    tasks = {}
+    paths = dict[str, list[Path]]()
     for number, (split, summarize) in enumerate(pieces):
         path = workspace.scratch / f"profile-{number}.arrow"
         tasks[path] = summarize
@@ -131,7 +132,8 @@ def _are_commoner(both: pl.DataFrame, n_trainers: Array, size: int) -> tuple[pl.
 
     First those that the fit lacks and a twentieth have here, then those that half have here.
     """
-    then, now = both["at_most"].to_numpy(), both["n_subjects"].to_numpy()
+    then = both["at_most"].to_numpy()
+    now = both["n_subjects"].to_numpy()
     is_lacking = both["at_least"].to_numpy() == 0
     least_share = np.where(is_lacking, _MIN_NEW_SHARE, 0.5)
     is_common = now >= np.maximum(least_share * size, _MIN_TRAINERS)
@@ -155,7 +157,8 @@ def _may_be_renamed(
 
 def _is_absent(both: pl.DataFrame, n_trainers: Array, size: int) -> pl.Series:
     """Half of the trainers have the code, and under a tenth of that share here, beyond chance."""
-    then, now = both["at_least"].to_numpy(), both["n_subjects"].to_numpy()
+    then = both["at_least"].to_numpy()
+    now = both["n_subjects"].to_numpy()
     is_common = both["at_most"].to_numpy() >= np.maximum(n_trainers / 2, _MIN_TRAINERS)
     found = evidence(n_trainers, then, np.array(size), now)
     is_rare = now / size < then / n_trainers / 10
@@ -163,7 +166,9 @@ def _is_absent(both: pl.DataFrame, n_trainers: Array, size: int) -> pl.Series:
 
 
 def _fault_of_values() -> pl.Expr:
-    mean, variance, n_valued = pl.col("mean"), pl.col("std") ** 2, pl.col("n_valued")
+    mean = pl.col("mean")
+    variance = pl.col("std") ** 2
+    n_valued = pl.col("n_valued")
     # A smaller unit moves values towards 0, which may be under 3 deviations away. Whatever their
     # distribution, at most this share of the training values is as low as 90% are here (Cantelli).
     as_low = variance / (variance + (mean - pl.col("p90")) ** 2)
@@ -194,7 +199,8 @@ def _flagged(table: pl.DataFrame) -> pl.DataFrame:
 
 def describe_codes(table: pl.DataFrame, fit: str = "the fit") -> list[str]:
     """A line for each flagged code. What is new or commoner has its own limit, so it is named."""
-    rows, is_gain = _flagged(table), pl.col("reason").is_in(list(_REMEDIES))
+    rows = _flagged(table)
+    is_gain = pl.col("reason").is_in(list(_REMEDIES))
     gains = rows.filter(is_gain).sort("share", descending=True, maintain_order=True)
     lines = []
     for kind in (rows.filter(~is_gain), gains):

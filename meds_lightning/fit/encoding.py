@@ -43,7 +43,8 @@ def encode_source_values(
     part: CohortPart, fit_path: Path, transforms: Sequence[Transform]
 ) -> Content:
     """The task that makes a shard's column of values again, without normalising them."""
-    fit, members = load_fit(fit_path), part.members()
+    fit = load_fit(fit_path)
+    members = part.members()
     has_values = pl.when(pl.col("scale").is_not_null())
     unscaled = fit.table.with_columns(center=has_values.then(0.0), scale=has_values.then(1.0))
     shard = encode(replace(fit, table=unscaled), transforms, members, *part.read(members))
@@ -70,13 +71,15 @@ def encode(
         shared: A timeline whose columns of time are stored already, and so are left out.
         columns: Other columns of the rows to store.
     """
-    pipeline, tally = fit.pipeline(transforms), Tally()
+    pipeline = fit.pipeline(transforms)
+    tally = Tally()
     rows = _transform(pipeline, members, rows, cuts, tally, {column.name for column in columns})
     if fit.drops_unknown:
         is_unknown = pl.Series(fit.rows_of(rows.codes) < 0)
         rows = pipeline.drop_unknown(rows, is_unknown, tally)
     at_midnight = rows.timeline.is_at_midnight()
-    rows, cut = pipeline.finish(rows, cuts, tally), cuts.owners
+    rows = pipeline.finish(rows, cuts, tally)
+    cut = cuts.owners
 
     entry = fit.rows_of(rows.codes)
     ids = np.where(entry < 0, fit.unknown_id, entry + 1)  # 0 is padding.
@@ -138,8 +141,10 @@ def _with_only(names: set[str], rows: CodedRows) -> CodedRows:
 def _normalized(rows: CodedRows, table: pl.DataFrame, entry: Ints) -> tuple[Array, int]:
     """The column of values as it is stored, and how many were masked for want of a scale."""
     known = pl.Series(entry).replace(-1, None)
-    center, scale = (table[name].gather(known).to_numpy() for name in ("center", "scale"))
-    stored, n_masked = np.zeros(len(rows), np.float32), 0
+    center = table["center"].gather(known).to_numpy()
+    scale = table["scale"].gather(known).to_numpy()
+    stored = np.zeros(len(rows), np.float32)
+    n_masked = 0
     for block in blocks(len(rows)):
         at = np.flatnonzero(~np.isnan(rows.value[block]))
         code = rows.code[block].take(at)

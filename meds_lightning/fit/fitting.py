@@ -183,6 +183,7 @@ class Fitter:
             if part.trains
         }
         self.workspace.make_all(tasks, self.executor, f"Fitting {name.partition('-')[2] or name}")
-        if not (paths := [path for path in tasks if path.stat().st_size]):
+        paths = [path for path in tasks if path.stat().st_size]
+        if not paths:
             raise DataError(_NOTHING_KNOWN)
         return Summaries(paths, map_frame)

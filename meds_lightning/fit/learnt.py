@@ -17,7 +17,7 @@ import polars as pl
 
 from meds_lightning.arrays import Ints
 from meds_lightning.cache import Fingerprint, read_frame
-from meds_lightning.cache.archives import read_archive, write_archive
+from meds_lightning.cache.files import read_archive, write_archive
 from meds_lightning.cache.fingerprints import FileStat
 from meds_lightning.errors import DataError, MismatchError, SettingError
 from meds_lightning.fit.columns import FittedColumn, SourceColumn
@@ -132,7 +132,8 @@ class Fit:
                 f"min_subjects, are {list(map(tuple, fitted))}. Leave the field out, or learn it "
                 "from this data with extend_fit=True."
             )
-        return FittedColumn(source, number := fitted.index(source), self.known[number].to_series())
+        number = fitted.index(source)
+        return FittedColumn(source, number, self.known[number].to_series())
 
     @property
     def n_trainers(self) -> int:
@@ -194,23 +195,36 @@ class Fit:
             files = read_archive(content)
             header = json.loads(files.pop(FIT_HEADER))
             check_format(header, EXTENDED_FORMAT if "extends" in header else FORMAT, VERSION)
-            frames = {
-                Path(name).stem: pl.read_parquet(data).rechunk() for name, data in files.items()
-            }
-            settings = {
-                key: header[key] for key in ("transforms", "normalization", "unknown_codes")
-            }
-            summaries = tuple(frames.get(f"summary_{n}") for n in range(len(header["transforms"])))
-            settings |= {n: header[n] for n in ("columns", "code_modifiers") if n in header}
-            known = tuple(frames[f"column_{n}"] for n in range(len(header.get("columns", ()))))
-            table, trainers = frames["vocabulary"], frames.get(_TRAINERS)
-            origins = enumerate(header.get("other_origins", ()))
-            others = tuple(Trainers(origin, frames[f"{_TRAINERS}_{n}"]) for n, origin in origins)
-            extends = tuple(EarlierFit(Signature(*it), n) for it, n in header.get("extends", ()))
-            fit = cls(settings, header["origin"], summaries, table, trainers, known)
-            return replace(fit, habits=frames.get(_HABITS), other_trainers=others, extends=extends)
+            frames = {}
+            for name, data in files.items():
+                frames[Path(name).stem] = pl.read_parquet(data).rechunk()
+            return cls._from_parts(header, frames)
         except _DAMAGE as error:
             raise DataError(f"The fit in {path} is damaged ({error}). Save it again.") from error
+
+    @classmethod
+    def _from_parts(cls, header: dict[str, Any], frames: dict[str, pl.DataFrame]) -> "Fit":
+        settings = {name: header[name] for name in ("transforms", "normalization", "unknown_codes")}
+        settings |= {name: header[name] for name in ("columns", "code_modifiers") if name in header}
+        n_transforms = len(header["transforms"])
+        n_columns = len(header.get("columns", ()))
+        others = []
+        for number, origin in enumerate(header.get("other_origins", ())):
+            others.append(Trainers(origin, frames[f"{_TRAINERS}_{number}"]))
+        earlier = []
+        for signature, n_ids in header.get("extends", ()):
+            earlier.append(EarlierFit(Signature(*signature), n_ids))
+        return cls(
+            settings=settings,
+            origin=header["origin"],
+            summaries=tuple(frames.get(f"summary_{n}") for n in range(n_transforms)),
+            table=frames["vocabulary"],
+            trainers=frames.get(_TRAINERS),
+            known=tuple(frames[f"column_{n}"] for n in range(n_columns)),
+            habits=frames.get(_HABITS),
+            other_trainers=tuple(others),
+            extends=tuple(earlier),
+        )
 
 
 def load_summary(path: Path) -> pl.DataFrame:

@@ -67,7 +67,8 @@ def _close_pairs(rows: CodedRows) -> pl.DataFrame:
     sizes = np.minimum(np.diff(timeline.subject_rows), _N_ROWS)
     at = ranges(timeline.subject_rows[1:] - sizes, sizes)
     subject = np.repeat(np.arange(len(sizes)), sizes)
-    event, code = timeline.event_of(at), rows.code[at].astype(np.int64)
+    event = timeline.event_of(at)
+    code = rows.code[at].astype(np.int64)
     pairs = []
     for lag in range(1, _REACH + 1):
         is_pair = (event[:-lag] == event[lag:]) & (code[:-lag] != code[lag:])

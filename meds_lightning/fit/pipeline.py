@@ -41,7 +41,8 @@ def extra_columns(
 
 
 def check_columns(transform: Transform, rows: pl.DataFrame) -> None:
-    if lost := [name for name in extra_columns([transform]) if name not in rows.columns]:
+    lost = [name for name in extra_columns([transform]) if name not in rows.columns]
+    if lost:
         raise SettingError(
             f"{type(transform).__name__} needs the column {lost[0]!r}, which a transform before it "
             "dropped. Keep all columns in apply, or change the order of the transforms."
@@ -118,7 +119,8 @@ class FittedTransform:
                 f"{self.name}.apply must return a polars DataFrame with {', '.join(ROW_SCHEMA)}."
             )
         for name, is_castable in _CASTABLE.items():
-            if not (is_castable(dtype := result.schema[name]) or dtype == pl.Null):
+            dtype = result.schema[name]
+            if not (is_castable(dtype) or dtype == pl.Null):
                 raise SettingError(
                     f"{self.name}.apply returned {name} as {dtype}. Keep it {ROW_SCHEMA[name]}."
                 )
@@ -163,9 +165,8 @@ class Pipeline:
         """All the steps but the timeline's. If any `gets_frames`, `rows` must be of one split."""
         steps = [step for step in self.steps if not step.traits.marks_ends]
         for number, step in enumerate(steps):
-            starts_coded_run = step.traits.is_coded and not (
-                number and steps[number - 1].traits.is_coded
-            )
+            follows_coded = number > 0 and steps[number - 1].traits.is_coded
+            starts_coded_run = step.traits.is_coded and not follows_coded
             if tally and starts_coded_run:
                 tally.count(self._count_traces(steps[number:], rows), TRACES)
             rows = self._apply_step(step, rows, tally)
@@ -190,7 +191,8 @@ class Pipeline:
         for step in ours:
             if step.traits.drops_rows:
                 is_dropped |= rows.have(rows.codes.str.contains(pattern_of(step.transform)))
-        as_listed, dropped_first = rows, rows.filter(is_kept | ~is_dropped)
+        as_listed = rows
+        dropped_first = rows.filter(is_kept | ~is_dropped)
         for step in ours:
             as_listed = self._apply_step(step, as_listed, None)
             dropped_first = self._apply_step(step, dropped_first, None)
@@ -214,7 +216,8 @@ class Pipeline:
         cut = cuts.owners
         for step in self.steps:
             if step.traits.marks_ends:
-                before, rows = len(rows), step.apply(rows, None)
+                before = len(rows)
+                rows = step.apply(rows, None)
                 if len(cut):
                     is_cut = rows.timeline.for_rows(np.isin(rows.timeline.subject_id, cut))
                     rows = rows.filter(~(rows.have(rows.codes == END) & is_cut))

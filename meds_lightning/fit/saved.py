@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from meds_lightning.cache.archives import is_archive_with
+from meds_lightning.cache.files import is_archive_with
 from meds_lightning.errors import DataError, MissingPathError
 from meds_lightning.fit.learnt import Fit
 from meds_lightning.loading.stamp import FIT_FILE_HEADER, FitFile, Stamp, is_saved_fit

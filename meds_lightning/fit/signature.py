@@ -26,7 +26,8 @@ def sign(
 ) -> Signature:
     """Floats are projected, since resharding moves them by rounding. All else is hashed."""
     exact = hashlib.sha256(json.dumps([settings, table["code"].to_list()], sort_keys=True).encode())
-    center, scale = table["center"].to_numpy(), table["scale"].to_numpy()
+    center = table["center"].to_numpy()
+    scale = table["scale"].to_numpy()
     numbers = [np.arcsinh(center / scale), np.log(scale)]
     for summary in summaries:
         if summary is None:
@@ -44,7 +45,8 @@ def _columns(summary: pl.DataFrame) -> Iterator[pl.Series]:
     summary = summary.drop(GAP_QUANTILES, strict=False)  # No id or value depends on it.
     summary = summary.cast({pl.selectors.categorical(): pl.String})
     flat = [name for name, dtype in summary.schema.items() if not dtype.is_nested()]
-    if keys := sorted(flat, key=lambda name: summary[name].dtype.is_float()):
+    keys = sorted(flat, key=lambda name: summary[name].dtype.is_float())
+    if keys:
         summary = summary.sort(keys, maintain_order=True)
     for column in summary.iter_columns():
         yield from _flattened(column)

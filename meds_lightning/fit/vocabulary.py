@@ -85,7 +85,8 @@ class Vocabulary:
                 NaN elsewhere. Without it, the 0 of a missing value becomes its code's centre.
         """
         ids = self._checked(ids)
-        center, scale = np.nan_to_num(self._center[ids]), np.nan_to_num(self._scale[ids], nan=1)
+        center = np.nan_to_num(self._center[ids])
+        scale = np.nan_to_num(self._scale[ids], nan=1)
         if mask is not None:
             present = np.asarray(mask.cpu() if hasattr(mask, "cpu") else mask)
             if present.dtype != bool or present.shape != ids.shape:

@@ -44,7 +44,8 @@ def draw(
     side = math.isqrt(size - 1) + 1
     scores = logits.new_full((n_rows, side * side), -math.inf, dtype=torch.float32)
     scores[:, 1:size] = logits[:, 1:]
-    weights, lost = scores.div_(temperature).softmax(1), np.zeros(n_rows)
+    weights = scores.div_(temperature).softmax(1)
+    lost = np.zeros(n_rows)
     if barred is not None:
         lost += weights[:, barred].sum(1).numpy(force=True)
         weights.index_fill_(1, barred, 0)

@@ -24,7 +24,8 @@ class Contexts:
 
     def __init__(self, prompts: MEDSBatch, n_rows: int, width: int, padding: Padding) -> None:
         self._n_rows, self._width, self._padding = n_rows, width, padding
-        given, real = dict(prompts.items()), prompts.mask.numpy()
+        given = dict(prompts.items())
+        real = prompts.mask.numpy()
 
         def after_rows(array: Array) -> Array:
             return np.concatenate([np.zeros((n_rows, *array.shape[1:]), array.dtype), array])
@@ -48,7 +49,8 @@ class Contexts:
 
         A cache must be filled anew after a slide, so sliding by one token would make it useless.
         """
-        full, statics = rows[self.lengths[rows] == self._width], self._tokens.get("static_mask")
+        full = rows[self.lengths[rows] == self._width]
+        statics = self._tokens.get("static_mask")
         for row in full:
             first = 0 if statics is None else statics[row].sum()
             n_lost = max((self._width - first) // 4, 1)
@@ -61,7 +63,8 @@ class Contexts:
     def append(self, code: Ints, gap: Ints, time: Ints) -> dict[str, Array]:
         """Give each of the first rows a token, with no value. Returns a batch of just those."""
         n_rows = len(code)
-        rows, position = np.arange(n_rows), self.lengths[:n_rows].copy()
+        rows = np.arange(n_rows)
+        position = self.lengths[:n_rows].copy()
         new = {"code": code, "mask": True, "time_delta_days": gap / DAY, "time": time}
         latest = {name: array[:n_rows] for name, array in self._samples.items()}
         for name, array in self._tokens.items():

@@ -52,7 +52,8 @@ class Folder:
 
     def counts(self) -> dict[str, Any] | None:
         """The counts of tokens and of futures by reason, or None until the job has finished."""
-        if (saved := self._manifest()) is None or saved["settings"] != self.settings:
+        saved = self._manifest()
+        if saved is None or saved["settings"] != self.settings:
             raise SettingError(
                 f"This rank does not find its job in output_dir={str(self.path)!r}. Choose a "
                 "folder that all ranks share, and that no other job writes to."
@@ -76,13 +77,15 @@ class Folder:
             name for name in (PREDICTIONS, UNRESOLVED, TRAJECTORIES) if (self.path / name).exists()
         ]
         if saved is None:
-            if taken := found + [n for n in (_MANIFEST, _UNFINISHED) if (self.path / n).exists()]:
+            taken = found + [n for n in (_MANIFEST, _UNFINISHED) if (self.path / n).exists()]
+            if taken:
                 raise SettingError(
                     f"output_dir={str(self.path)!r} has a {taken[0]} of which there is no record "
                     "that Futures wrote it. Choose another folder, or move what is there."
                 )
         elif found or self.parts.done():  # A job that did nothing leaves nothing to protect.
-            if other := differences(saved["settings"], self.settings, "there", "now"):
+            other = differences(saved["settings"], self.settings, "there", "now")
+            if other:
                 raise MismatchError(
                     f"output_dir={str(self.path)!r} holds the futures of another job:\n{other}\n"
                     "Restore those values to continue it, or choose another folder."

@@ -16,18 +16,16 @@ from meds_lightning.events.datamodule import MEDSDataModule
 from meds_lightning.generation.folder import Folder
 from meds_lightning.generation.job import Job
 from meds_lightning.generation.predictor import Model
-from meds_lightning.generation.progress import Progress
-from meds_lightning.generation.prompts import Prompts, predict_dataset
-from meds_lightning.generation.report import warn_of_unknown_model
+from meds_lightning.generation.prompts import Prompts, check_reads_no_values, predict_dataset
+from meds_lightning.generation.report import Progress, warn_of_unknown_model
 from meds_lightning.generation.rules import Estimator, Rules
-from meds_lightning.generation.values import check_reads_no_values
 from meds_lightning.loading.plan import Ranks
 from meds_lightning.loading.ranks import agree
 from meds_lightning.settings import arguments
 from meds_lightning.trainer.holder import HoldingModule
 from meds_lightning.trainer.kernels import without_cudnn_attention
-from meds_lightning.trainer.predictions.launch import processes, refuse_fork
 from meds_lightning.trainer.predictions.output import check_apart
+from meds_lightning.trainer.predictions.writer import processes, refuse_fork
 
 
 class Futures(HoldingModule):
@@ -82,7 +80,8 @@ class Futures(HoldingModule):
                 f"{type(model).__name__} has no next_logits(batch), which gives the logits of each "
                 "row's next token. Add that method, or use NextCodeModel or CausalLM."
             )
-        self.model, self.output_dir = model, arguments.path("output_dir", output_dir)
+        self.model = model
+        self.output_dir = arguments.path("output_dir", output_dir)
         self._rules = Rules.checked(
             max_new_tokens, n_futures, horizon, stop_codes, outcome, estimator, temperature, seed
         )
@@ -101,10 +100,12 @@ class Futures(HoldingModule):
         refuse_fork(self.trainer, "Futures")
 
     def on_predict_start(self) -> None:
-        agree(ranks := processes(self.trainer), self._make_job)
+        ranks = processes(self.trainer)
+        agree(ranks, self._make_job)
         assert self._job is not None
         self._job.open()
-        if (n_kept := self._job.n_done) and ranks.rank == 0 and not _weights(self.model):
+        n_kept = self._job.n_done
+        if n_kept and ranks.rank == 0 and not _weights(self.model):
             warn_of_unknown_model(self.output_dir, n_kept, type(self.model).__name__)
         self._progress = Progress(self._job.n_missing // ranks.size, self._show)
         loader: Any = self.trainer.predict_dataloaders
@@ -132,7 +133,8 @@ class Futures(HoldingModule):
 
     def _make_job(self) -> dict[str, Any]:
         """Finds every fault that it can before the model runs. Returns what ranks must share."""
-        trainer, data = self.trainer, getattr(self.trainer, "datamodule", None)
+        trainer = self.trainer
+        data = getattr(self.trainer, "datamodule", None)
         served = getattr(trainer.predict_dataloaders, "dataset", None)
         if not isinstance(data, MEDSDataModule) or served is not predict_dataset(data):
             raise SettingError(
@@ -148,7 +150,8 @@ class Futures(HoldingModule):
             trainer.precision_plugin.convert_input,
             self._max_rows,
         )
-        prompts, rules = Prompts(data), self._rules
+        prompts = Prompts(data)
+        rules = self._rules
         check_reads_no_values(model, prompts, type(self.model).__name__)
         settings = vars(rules) | prompts.identity() | _identify(self.model)
         settings["precision"] = trainer.precision

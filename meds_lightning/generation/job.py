@@ -128,11 +128,13 @@ class Job:
         self._agree(attempt)
 
     def _find_missing(self) -> dict[str, Any]:
-        folder, counts = self._folder, self._folder.counts()
+        folder = self._folder
+        counts = self._folder.counts()
         is_whole = all((folder.path / n).exists() for n in self._trajectories + self._estimates)
         self._counts = counts if is_whole else None
         missing = [] if self._counts else folder.parts.missing(self._part_size)
-        self._missing, self.n_missing = defaultdict(list), sum(map(len, missing))
+        self._missing = defaultdict(list)
+        self.n_missing = sum(map(len, missing))
         for part in missing[self._ranks.rank :: self._ranks.size]:
             self._missing[part.start // self._rules.n_futures].append(part)
         return {"futures missing from output_dir": self.n_missing}

@@ -60,7 +60,8 @@ class Parts:
         first = 0
         for done in self.done():
             if first < done.stop:
-                yield done, range(first, first := done.stop)
+                yield done, range(first, done.stop)
+                first = done.stop
 
     def read(self, futures: range) -> Part:
         file = ArrayFile.map(self._path(futures))

@@ -80,7 +80,8 @@ def _branches(pattern: str) -> list[_Branch]:
     found: list[_Branch] = []
     open_groups: list[list[int]] = []  # For each, where its alternatives start.
     for piece in _PIECE.finditer(f"({pattern})"):
-        start, stop = piece.start() - 1, piece.end() - 1
+        start = piece.start() - 1
+        stop = piece.end() - 1
         if piece["opens"]:
             open_groups.append([stop])
         elif open_groups and piece[0] == "|":

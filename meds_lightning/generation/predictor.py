@@ -71,11 +71,13 @@ class Predictor:
         return self._checked(self._cache.extend(self._batch(latest)), len(rows))
 
     def _make_room(self, rows: Ints) -> None:
-        if len(slid := self._contexts.slide(rows)) and self._cache is not None:
+        slid = self._contexts.slide(rows)
+        if len(slid) and self._cache is not None:
             self._read(slid)
 
     def _read(self, rows: Ints) -> Tensor:
-        size, logits = max(_READ_TOKENS // self._contexts.lengths[rows].max(initial=1), 1), []
+        size = max(_READ_TOKENS // self._contexts.lengths[rows].max(initial=1), 1)
+        logits = []
         for some in np.split(rows, range(size, len(rows), size)):
             batch = self._batch(self._contexts.whole(some))
             if self._cache is None:

@@ -5,12 +5,14 @@ from typing import Any, cast
 
 import numpy as np
 import polars as pl
+import torch
 
 from meds_lightning.arrays import Ints, digest
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.datamodule import MEDSDataModule
 from meds_lightning.events.dataset import MEDSDataset
+from meds_lightning.generation.predictor import Model
 from meds_lightning.generation.simulation import Starts
 from meds_lightning.labels.kinds import MEDS_COLUMNS
 from meds_lightning.loading.plan import Step
@@ -25,9 +27,11 @@ class Prompts:
 
     def __init__(self, data: MEDSDataModule) -> None:
         _check_settings(data)
-        self._front_end, self._dataset = data.front_end, predict_dataset(data)
+        self._front_end = data.front_end
+        self._dataset = predict_dataset(data)
         self.split = resolve_split(data.predict_split, data.front_end.prepared.splits)
-        self.vocabulary, self.batch_size = data.vocabulary.to_frame(), data.batch_size
+        self.vocabulary = data.vocabulary.to_frame()
+        self.batch_size = data.batch_size
         self.padding = data.front_end.serving.layout.padding
         self.max_seq_len = data.front_end.serving.eval_windows.max_seq_len
         self.gap_lengths = _gap_lengths(data)
@@ -66,7 +70,8 @@ class Prompts:
 
     def identity(self) -> dict[str, Any]:
         """All of the data and its settings that a future depends on."""
-        layout, own = self._front_end.serving.layout, self._dataset.identity()
+        layout = self._front_end.serving.layout
+        own = self._dataset.identity()
         included = ("include_numeric_value", "include_time_delta", "include_time")
         return {
             "data": self._front_end.prepared.content_key,
@@ -124,3 +129,25 @@ def _gap_lengths(data: MEDSDataModule) -> dict[str, Ints]:
             f"have {len(found)}. Train the model with one, and pass its checkpoint as fitted_from."
         )
     return found[0]
+
+
+def check_reads_no_values(model: Model, prompts: Prompts, name: str) -> None:
+    """Refuse a model whose logits change with unbinned values, which no generated token has."""
+    if not prompts.has_values:
+        return
+    batch = prompts.longest()
+    is_timed = batch.mask if batch.static_mask is None else batch.mask & ~batch.static_mask
+
+    def logits(has_value: torch.Tensor) -> torch.Tensor:
+        valued = replace(batch, numeric_value=has_value.float(), numeric_value_mask=has_value)
+        return model.next_logits(model.cast(valued.to(model.device)))
+
+    without = logits(torch.zeros_like(is_timed))
+    again = logits(torch.zeros_like(is_timed))
+    is_repeatable = isinstance(without, torch.Tensor) and without.equal(again)
+    if is_repeatable and not without.equal(logits(is_timed)):
+        raise SettingError(
+            f"{name} reads numeric values, and no generated token has one, so each future would be "
+            "unlike all that it was trained on. Train it with QuantileBins among the transforms, "
+            "which makes tokens of the values, or with include_numeric_value=False."
+        )

@@ -2,8 +2,12 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
 from typing import Any
+
+from tqdm import tqdm
 
 from meds_lightning.errors import DataWarning, SettingError, SettingWarning
 from meds_lightning.generation.folder import PREDICTIONS, UNRESOLVED, Folder
@@ -14,17 +18,17 @@ from meds_lightning.generation.rules import Rules
 def report_finished(
     path: Path, counts: dict[str, Any], rules: Rules, prompts: Prompts, went_uncached: bool
 ) -> None:
-    reasons, total = counts["reasons"], len(prompts) * rules.n_futures
-    has_means = all(len(lengths) == 1 for lengths in prompts.gap_lengths.values())
-    remarks = {
-        "Ended by: " + ", ".join(f"{n:,} {reason}" for reason, n in reasons.items()): True,
-        f"{prompts.n_empty:,} samples have no event to continue from.": prompts.n_empty,
-        "The fit has no quantiles of gaps, so each gap took its bin's mean.": has_means,
-        "The model kept no cache, so it read a whole context for each token.": went_uncached,
-    }
+    total = len(prompts) * rules.n_futures
     sizes = f"{total:,} futures of {len(prompts):,} samples, with {counts['n_tokens']:,} tokens"
-    shown = (remark for remark, applies in remarks.items() if applies)
-    print(f"{sizes}, are in {path}", *shown, sep="\n  ", file=sys.stderr)
+    reasons = ", ".join(f"{n:,} {reason}" for reason, n in counts["reasons"].items())
+    lines = [f"{sizes}, are in {path}", f"Ended by: {reasons}"]
+    if prompts.n_empty:
+        lines.append(f"{prompts.n_empty:,} samples have no event to continue from.")
+    if all(len(lengths) == 1 for lengths in prompts.gap_lengths.values()):
+        lines.append("The fit has no quantiles of gaps, so each gap took its bin's mean.")
+    if went_uncached:
+        lines.append("The model kept no cache, so it read a whole context for each token.")
+    print(*lines, sep="\n  ", file=sys.stderr)
 
 
 def unresolved_share(counts: dict[str, Any]) -> float:
@@ -33,10 +37,12 @@ def unresolved_share(counts: dict[str, Any]) -> float:
 
 def judge_unresolved(path: Path, counts: dict[str, Any], rules: Rules, limit: float) -> None:
     """Refuse or warn of the futures that ran out of tokens."""
-    n_cut, total = counts["reasons"]["budget"], sum(counts["reasons"].values())
+    n_cut = counts["reasons"]["budget"]
+    total = sum(counts["reasons"].values())
     found = f"{n_cut:,} of {total:,} futures ran out of max_new_tokens={rules.max_new_tokens}"
     remedy = "raise max_new_tokens or shorten the horizon"
-    is_over_limit, has_outcome = unresolved_share(counts) > limit, rules.outcome is not None
+    is_over_limit = unresolved_share(counts) > limit
+    has_outcome = rules.outcome is not None
     if is_over_limit and has_outcome:
         raise SettingError(
             f"{found}, which is over max_unresolved={limit:g}. The probabilities would be too low, "
@@ -71,3 +77,23 @@ def warn_of_unfinished(folder: Folder, n_missing: int) -> None:
         SettingWarning,
         stacklevel=2,
     )
+
+
+_INTERVAL = 30
+"""Seconds between two lines."""
+
+
+class Progress:
+    """Whole lines, since a second bar would garble Lightning's, and a log file shows neither."""
+
+    def __init__(self, total: int, show: Callable[[str], object]) -> None:
+        self._total, self._show, self._done = total, show, 0
+        self._started = self._shown = monotonic()
+
+    def add(self, n_futures: int) -> None:
+        self._done += n_futures
+        now = monotonic()
+        if now - self._shown >= _INTERVAL:
+            self._shown, total = now, max(self._total, self._done)
+            meter = tqdm.format_meter(self._done, total, now - self._started, 0, unit=" futures")
+            self._show(f"Futures on this rank: {meter}")

@@ -44,7 +44,8 @@ class Simulation:
         self._key = keys_of(rules.seed, starts.subject_id, starts.prediction_time, starts.number)
         self._clock = starts.last_event.copy()
         self._deadline = starts.prediction_time + (rules.horizon or _FOREVER)
-        self._n_tokens, self._survival = np.zeros(size, np.int64), np.ones(size)
+        self._n_tokens = np.zeros(size, np.int64)
+        self._survival = np.ones(size)
         self._reason = np.full(size, RUNNING, np.int8)
         self._is_stopping = np.zeros(size, bool)
         """A stop code was drawn, and its event may not be complete yet."""
@@ -53,7 +54,9 @@ class Simulation:
         """The futures that were running, their tokens, and their times."""
 
     def run(self, on_ended: Callable[[int], object]) -> Part:
-        n_futures, size, n_started = self._rules.n_futures, len(self._reason), 0
+        n_futures = self._rules.n_futures
+        size = len(self._reason)
+        n_started = 0
         # A sample's futures start together if they can, so that its prompt is read only once.
         wave = n_futures if n_futures <= self._n_rows else -(-self._n_rows // 2)
         running = code = gap = np.zeros(0, np.int64)
@@ -61,11 +64,15 @@ class Simulation:
             if len(running):
                 logits = self._predictor.advance(code, gap, self._clock[running])
                 code, gap = self._next_tokens(running, logits)
-            if n_new := min((self._n_rows - len(running)) // wave * wave, size - n_started):
-                new = np.arange(n_started, n_started := n_started + n_new)
+            n_free = (self._n_rows - len(running)) // wave * wave
+            n_new = min(n_free, size - n_started)
+            if n_new:
+                new = np.arange(n_started, n_started + n_new)
+                n_started += n_new
                 first = self._first_tokens(new, self._start(new, len(running)))
                 running, code, gap = np.hstack([(running, code, gap), (new, *first)])
-            if (has_ended := self._take(running, code, gap)).any():
+            has_ended = self._take(running, code, gap)
+            if has_ended.any():
                 kept = self._close_up(has_ended)
                 on_ended(len(running) - len(kept))
                 running, code, gap = running[kept], code[kept], gap[kept]
@@ -73,7 +80,8 @@ class Simulation:
 
     def _start(self, futures: Ints, first_row: int) -> Array:
         """Give them rows. Returns each one's logits of the tokens that can complete an event."""
-        prompt, rows = self._starts.prompt[futures], first_row + np.arange(len(futures))
+        prompt = self._starts.prompt[futures]
+        rows = first_row + np.arange(len(futures))
         leads = run_starts(prompt)
         leader = np.cumsum(leads) - 1
         logits = self._predictor.start(prompt[leads], rows[leads])
@@ -83,7 +91,8 @@ class Simulation:
     def _first_tokens(self, futures: Ints, logits: Array) -> tuple[Ints, Ints]:
         """The end of the timeline, or a gap that passes the prediction time, with its length."""
         refuse_undefined(logits)
-        tokens, chance = self._tokens, uniforms(self._key[futures], self._n_tokens[futures])
+        tokens = self._tokens
+        chance = uniforms(self._key[futures], self._n_tokens[futures])
         waited = self._starts.prediction_time[futures] - self._clock[futures]
         too_short = [lengths.searchsorted(waited, "right") for lengths in tokens.lengths[:-1]]
         n_short = np.column_stack([*too_short, 0 * waited])[:, : len(tokens.closers)]
@@ -91,7 +100,8 @@ class Simulation:
         scores = np.where(share > 0, logits.astype(np.float64) / self._rules.temperature, -np.inf)
         best = scores.max(1, keepdims=True, initial=np.finfo(np.float64).min)
         weights = np.exp(scores - best) * share
-        chosen, can_go_on = pick(weights, chance[0]), weights.any(1)
+        chosen = pick(weights, chance[0])
+        can_go_on = weights.any(1)
         code = np.where(can_go_on, tokens.closers[chosen], NOTHING)
         skipped = n_short[np.arange(len(futures)), chosen] * can_go_on
         return code, self._lengths(code, chance[2], skipped)
@@ -116,7 +126,8 @@ class Simulation:
         """Add a token to each future, and tell which have ended. A reason set later here wins."""
         tokens, deadline = self._tokens, self._deadline[futures]
         stops = self._is_stopping[futures] & tokens.closes[code]
-        clock, reason = self._clock[futures] + gap * ~stops, tokens.reason[code]
+        clock = self._clock[futures] + gap * ~stops
+        reason = tokens.reason[code]
         self._n_tokens[futures] = n_tokens = self._n_tokens[futures] + 1
         reason[(reason == RUNNING) & (n_tokens == self._rules.max_new_tokens)] = Reason.budget
         reason[clock > deadline] = Reason.horizon

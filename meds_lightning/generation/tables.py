@@ -29,11 +29,14 @@ class FutureTables:
     def estimates(self) -> tuple[pl.DataFrame, pl.DataFrame, dict[str, Any]]:
         """The predictions, the table of what is unresolved, and the counts of the whole job."""
         risk, unknown, n_unresolved = sums = np.zeros((3, len(self._prompts)))
-        reasons, n_tokens = np.zeros(len(Reason), np.int64), 0
+        reasons = np.zeros(len(Reason), np.int64)
+        n_tokens = 0
         for stored, used in self._pieces:
-            part, at = self._parts.read(stored), slice(-len(used), None)
+            part = self._parts.read(stored)
+            at = slice(-len(used), None)
             sample = np.arange(used.start, used.stop) // self._n_futures
-            is_cut, reached = part.reason[at] == Reason.budget, part.risk[at]
+            is_cut = part.reason[at] == Reason.budget
+            reached = part.risk[at]
             for total, terms in zip(sums, (reached, is_cut * (1 - reached), is_cut), strict=True):
                 np.add.at(total, sample, terms)
             reasons += np.bincount(part.reason[at], minlength=len(Reason))
@@ -51,12 +54,15 @@ class FutureTables:
 
     def _rows(self, number: int) -> Iterator[pa.Table]:
         for stored, used in self._pieces:
-            if not (own := used[(number - used.start) % self._n_futures :: self._n_futures]):
+            own = used[(number - used.start) % self._n_futures :: self._n_futures]
+            if not own:
                 continue
-            part, futures = self._parts.read(stored), np.array(own)
+            part = self._parts.read(stored)
+            futures = np.array(own)
             at = futures - stored.start
             sizes = part.bounds[at + 1] - part.bounds[at]
-            rows, sample = ranges(part.bounds[at], sizes), np.repeat(futures // own.step, sizes)
+            rows = ranges(part.bounds[at], sizes)
+            sample = np.repeat(futures // own.step, sizes)
             columns = {
                 "subject_id": self._prompts.subject_id[sample],
                 "time": pa.array(part.time[rows], _TIME),
@@ -75,6 +81,7 @@ def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         while n_held >= _GROUP_ROWS:
             joined = pa.concat_tables(held)
             yield joined.slice(0, _GROUP_ROWS).combine_chunks()
-            held, n_held = [joined.slice(_GROUP_ROWS)], n_held - _GROUP_ROWS
+            held = [joined.slice(_GROUP_ROWS)]
+            n_held = n_held - _GROUP_ROWS
     if n_held:
         yield pa.concat_tables(held).combine_chunks()

@@ -31,7 +31,8 @@ class Tokens:
                 "No token of TimeGapTokens is left in the vocabulary, so a future could not tell "
                 "the time. Put it after FilterRareCodes."
             )
-        if lost := [name for name in lengths if name not in made]:
+        lost = [name for name in lengths if name not in made]
+        if lost:
             warnings.warn(
                 f"FilterRareCodes removed {', '.join(lost)}, so no future has a gap of that "
                 "length. Pretrain with TimeGapTokens listed after it.",
@@ -62,7 +63,8 @@ class Tokens:
 
     def decode(self, ids: Array) -> tuple[Array, Array]:
         """For whole futures end to end: which tokens become rows, and those rows' values or NaN."""
-        is_written, following = self._is_written[ids], np.roll(ids, -1)
+        is_written = self._is_written[ids]
+        following = np.roll(ids, -1)
         return is_written, self._values[ids[is_written], self._column[following[is_written]]]
 
 
@@ -76,7 +78,8 @@ def _value_table(vocabulary: pl.DataFrame, n_ids: int) -> tuple[Ints, Array]:
         blank = vocabulary.clear().with_columns(pl.lit(0.0).alias(name))
         return vocabulary.drop_nulls(name) if name in vocabulary.columns else blank
 
-    shared, fused = having("bin").filter(_IS_MADE), having("typical_value")
+    shared = having("bin").filter(_IS_MADE)
+    fused = having("typical_value")
     column = np.zeros(n_ids, np.int64)
     column[shared["index"].to_numpy()] = shared["bin"].to_numpy() + 1
     values = np.full((n_ids, column.max() + 1), np.nan, np.float32)

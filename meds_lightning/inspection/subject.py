@@ -13,7 +13,7 @@ from meds_lightning.events.front_end import EventFrontEnd
 from meds_lightning.events.reader import SampleReader
 from meds_lightning.inspection.summary.inputs import as_typed
 from meds_lightning.inspection.terminal import brief, columns
-from meds_lightning.inspection.wording import cell, printable
+from meds_lightning.inspection.wording import cell, escaped
 from meds_lightning.loading.plan import Step
 from meds_lightning.settings.split_names import ALL
 from meds_lightning.source import TIME
@@ -33,7 +33,7 @@ def subject_lines(front_end: EventFrontEnd, subject_id: int) -> Iterator[str]:
     reader = front_end.dataset(split).reader.unshared()
     names = vocabulary.to_frame().select("code", "description")
     own = np.flatnonzero(reader.records.subject_id[reader.samples.record] == subject_id)
-    place = f"no split, so only {ALL!r} serves it" if split == ALL else printable(split)
+    place = f"no split, so only {ALL!r} serves it" if split == ALL else escaped(split)
     yield f"Subject {subject_id} is in {place}, with {len(own):,} sample(s)."
     if not len(own):
         yield "It has no usable label, or train_fraction or min_seq_len leaves it out."
@@ -48,14 +48,15 @@ def subject_lines(front_end: EventFrontEnd, subject_id: int) -> Iterator[str]:
         del facts["subject_id"]
         if batch.age_years is not None:
             facts["age_years"] = round(batch.age_years.item(), 1)
-        yield from (f"  {name}: {printable(str(value))}" for name, value in facts.items())
+        yield from (f"  {name}: {escaped(str(value))}" for name, value in facts.items())
         for frame in _decoded(batch, unscaled.read(step), names):
             if len(frame):
                 yield from ("", *_lines(brief(frame)))
 
 
 def _window(reader: SampleReader, index: int) -> str:
-    if not (history := reader.samples.length[index]):
+    history = reader.samples.length[index]
+    if not history:
         return "no visible history"
     [first], [length] = reader.windows.cut(reader.samples, np.array([index]), reader.seed, 0)
     return f"{reader.layout.mode.unit} {first + 1:,} to {first + length:,} of {history:,}"

@@ -47,5 +47,6 @@ def _table(table: TextTable, max_rows: int) -> Iterator[str]:
     short = replace(table, frame=brief(table.frame.filter(rank < max_rows)))
     yield from ("", f"{table.title}. {table.note}" if table.note else table.title)
     yield from columns(short.headings, short.rows, short.is_numeric)
-    if rest := len(table.frame) - len(short.frame):
+    rest = len(table.frame) - len(short.frame)
+    if rest:
         yield f"  and {rest:,} more, which --html shows"

@@ -24,7 +24,7 @@ _HEADINGS = {
 }
 
 
-def printable(text: str) -> str:
+def escaped(text: str) -> str:
     """With escapes for the characters that would steer a terminal or reorder a line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
@@ -37,7 +37,7 @@ def cell(column: str, value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else ""
     if isinstance(value, str) or column in ("id", "static_id"):
-        return printable(str(value))
+        return escaped(str(value))
     if column.endswith("share"):
         return "<0.1%" if 0 < value < 0.001 else f"{value:z.1%}"
     return f"{value:z,.6g}" if isinstance(value, float) else f"{value:,}"
@@ -52,7 +52,7 @@ class TextTable:
     @property
     def headings(self) -> list[str]:
         return [
-            printable(_HEADINGS.get(n, n.removesuffix("_share"))).replace("_", " ")
+            escaped(_HEADINGS.get(n, n.removesuffix("_share"))).replace("_", " ")
             for n in self.frame.columns
         ]
 
@@ -82,24 +82,25 @@ class Report:
 
     @property
     def main(self) -> str:
-        return printable(next(iter(self.frames["lengths"]["split"]), ""))
+        return escaped(next(iter(self.frames["lengths"]["split"]), ""))
 
     @property
     def settings(self) -> dict[str, str]:
         data, serving = self.front_end, self.front_end.serving
-        mode, n_ids = serving.layout.mode.name, len(data.prepared.events.vocabulary)
+        mode = serving.layout.mode.name
+        n_ids = len(data.prepared.events.vocabulary)
         settings = {
             "data": data.storage.data_dir,
             "labels": data.labels or "none",
             "windows": f"{serving.train_windows.strategy}, up to {self.max_seq_len:,} {self.unit}",
             "batches": f"{mode}, {data.options.batch_size:,} rows, {n_ids:,} ids",
         }
-        return {name: printable(str(value)) for name, value in settings.items()}
+        return {name: escaped(str(value)) for name, value in settings.items()}
 
     @property
     def warnings(self) -> list[tuple[str, str]]:
         """The kind and the message of each."""
-        return [(kind, printable(text)) for kind, _, text in self.frames["warnings"].rows()]
+        return [(kind, escaped(text)) for kind, _, text in self.frames["warnings"].rows()]
 
     @property
     def footnote(self) -> str:
@@ -111,7 +112,8 @@ class Report:
     @property
     def tables(self) -> dict[str, TextTable]:
         """Those that have rows."""
-        main, steps = self.main, self.front_end.serving.train_windows.strategy == "step_through"
+        main = self.main
+        steps = self.front_end.serving.train_windows.strategy == "step_through"
         steps |= isinstance(self.front_end.draws, ByLength)
         kept = "several windows" if steps else "one window"
         wording = {

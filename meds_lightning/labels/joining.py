@@ -29,7 +29,9 @@ _UNNAMED = "task_labels_dir"
 
 def read_tasks(tasks: Mapping[str, TaskSpec], files: Mapping[str, Sequence[Path]]) -> LabelRows:
     """The distinct pairs of a subject and a prediction time in any of the tasks, ascending."""
-    frames, zones, findings = {}, dict[Path, bool](), list[Finding]()
+    frames = {}
+    zones = dict[Path, bool]()
+    findings = list[Finding]()
     by_files: dict[tuple[Path, ...], list[str]] = defaultdict(list)
     for name in tasks:
         by_files[tuple(files[name])].append(name)

@@ -85,7 +85,8 @@ class Survival(TaskSpec):
     def _check_follow_up(self, files: Sequence[Columns]) -> None:
         """Refuse labels whose missing cells go with the outcome. Masking them would bias it."""
         rows = pl.concat(self._what_is_known(file) for file in files)
-        censored, events = rows.filter(~pl.col("observed")), rows.filter("observed")
+        censored = rows.filter(~pl.col("observed"))
+        events = rows.filter("observed")
         where = f"{self.time!r} of {self.path}"
         if _lacks_nearly_all(censored) and not _lacks_nearly_all(events):
             raise DataError(
@@ -115,7 +116,8 @@ class Survival(TaskSpec):
         return pl.DataFrame({"observed": observed, "has_time": has_time})
 
     def _read(self, file: Columns) -> pl.Series:
-        times, truths = column_of(file, self.time), column_of(file, self.observed)
+        times = column_of(file, self.time)
+        truths = column_of(file, self.observed)
         time = times.times(self.time)
         if times.is_zoned(self.time) not in (None, file.is_zoned("prediction_time")):
             raise DataError(

@@ -18,7 +18,7 @@ IGNORE_INDEX = -100
 """In `categorical_value`, for a label that is masked. Torch's losses skip it by default."""
 
 
-class Target:
+class TaskTarget:
     """One boolean or number to predict for each sample."""
 
     values: Array
@@ -27,14 +27,17 @@ class Target:
     """False where a loss must skip the label."""
 
     def __init__(self, given: pl.Series, info: TaskInfo) -> None:
-        self.given, self.kind, self.classes = given, info["kind"], info["classes"] or []
-        self.name, self.mask = given.name, given.is_not_null().to_numpy()
+        self.given = given
+        self.kind = info["kind"]
+        self.classes = info["classes"] or []
+        self.name = given.name
+        self.mask = given.is_not_null().to_numpy()
         self._encode()
 
     @staticmethod
-    def of(given: pl.Series, info: TaskInfo) -> "Target":
+    def of(given: pl.Series, info: TaskInfo) -> "TaskTarget":
         types = {"categorical": _ClassTarget, "multilabel": _SetTarget, "survival": SurvivalTarget}
-        return types.get(info["kind"], Target)(given, info)
+        return types.get(info["kind"], TaskTarget)(given, info)
 
     def arrays(self, index: Array) -> dict[str, Array]:
         """For a batch of these samples, by the suffix of each tensor's name."""
@@ -65,7 +68,7 @@ class Target:
         return index_in(names, pl.Series(self.classes, dtype=pl.String)).astype(np.int32)
 
 
-class _ClassTarget(Target):
+class _ClassTarget(TaskTarget):
     """One class for each sample, as its index."""
 
     def arrays(self, index: Array) -> dict[str, Array]:
@@ -80,16 +83,18 @@ class _ClassTarget(Target):
 
     def _encode(self) -> None:
         index = self._number(self.given)
-        self.values, self.mask = np.maximum(index, 0), index >= 0
+        self.values = np.maximum(index, 0)
+        self.mask = index >= 0
 
 
-class _SetTarget(Target):
+class _SetTarget(TaskTarget):
     """Any number of classes for each sample. `values` has their indices end to end, or -1."""
 
     def arrays(self, index: Array) -> dict[str, Array]:
         start = self._bounds[index]
         sizes = self._bounds[index + 1] - start
-        row, found = np.repeat(np.arange(len(index)), sizes), self.values[ranges(start, sizes)]
+        row = np.repeat(np.arange(len(index)), sizes)
+        found = self.values[ranges(start, sizes)]
         applies = np.zeros((len(index), len(self.classes)), bool)
         applies[row[found >= 0], found[found >= 0]] = True
         return {"": applies, "_mask": self.mask[index]}
@@ -106,7 +111,7 @@ class _SetTarget(Target):
         self.values = self._number(flattened(self.given))
 
 
-class SurvivalTarget(Target):
+class SurvivalTarget(TaskTarget):
     """`values` are days, and `event` says whether the event ended them."""
 
     event: Array
@@ -115,7 +120,8 @@ class SurvivalTarget(Target):
         return super().arrays(index) | {"_event": self.event[index]}
 
     def columns(self, index: Array) -> list[pl.Series]:
-        is_masked, name = pl.Series(~self.mask[index]), self.name
+        is_masked = pl.Series(~self.mask[index])
+        name = self.name
         parts = {name: self.values[index], f"{name}_event": self.event[index]}
         return [pl.Series(name, part).set(is_masked, None) for name, part in parts.items()]
 
@@ -139,7 +145,7 @@ class SurvivalTarget(Target):
         return self.given.struct.field(name).fill_null(strategy="zero").to_numpy()
 
 
-class Targets(Mapping[str, Target]):
+class Targets(Mapping[str, TaskTarget]):
     """All that a dataset's samples have to predict.
 
     A target of `tasks` has the name that the user gave it. The target of `task_labels_dir` has the
@@ -148,14 +154,14 @@ class Targets(Mapping[str, Target]):
 
     def __init__(self, given: pl.DataFrame, info: Mapping[str, TaskInfo]) -> None:
         self._info = info
-        self._all = {column.name: Target.of(column, info[column.name]) for column in given}
+        self._all = {column.name: TaskTarget.of(column, info[column.name]) for column in given}
         self.named = {n: t for n, t in self._all.items() if n not in MEDS_COLUMNS.values()}
         kinds = [target.kind for target in self._all.values()]
         is_lone = len(kinds) == 1 and kinds[0] in MEDS_COLUMNS
         self.lone = next(iter(self._all.values())) if is_lone else None
         """The only target, if MEDS has a column for its kind."""
 
-    def __getitem__(self, name: str) -> Target:
+    def __getitem__(self, name: str) -> TaskTarget:
         return self._all[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -211,10 +217,11 @@ class Targets(Mapping[str, Target]):
             yield from _unindexed(self.lone, split)
 
 
-def _unindexed(target: Target, split: str) -> Iterator[Finding]:
+def _unindexed(target: TaskTarget, split: str) -> Iterator[Finding]:
     """The labels of an unnamed task that get no class index."""
     masked = target.given.filter(~target.mask)
-    unseen, fate = masked.drop_nulls(), f"their index is {IGNORE_INDEX}."
+    unseen = masked.drop_nulls()
+    fate = f"their index is {IGNORE_INDEX}."
     if masked.has_nulls():
         text = f"{COUNT} {split} label(s) are empty, or say NA or the like: {fate}"
         yield Finding("missing_labels", split, masked.null_count(), text)

@@ -45,7 +45,8 @@ class Task:
                 f"The times in {path} {sides[zoned]}, so they cannot be compared. "
                 "Write both with a zone, or both without."
             )
-        ids, known = labels.frame["subject_id"].to_numpy(), subjects["subject_id"].to_numpy()
+        ids = labels.frame["subject_id"].to_numpy()
+        known = subjects["subject_id"].to_numpy()
         subject = np.minimum(np.searchsorted(known, ids), len(known) - 1)
         has_data = known[subject] == ids
         if not has_data.any():

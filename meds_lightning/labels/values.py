@@ -99,7 +99,8 @@ def _kind_of_text(files: Sequence[Columns], name: str) -> Kind:
             f"Column {name!r} of {files[0].path} holds lists as text. Save the table as parquet, "
             "with real lists."
         )
-    is_like_a_number, plain = cells.str.contains(_LIKE_A_NUMBER), cells
+    is_like_a_number = cells.str.contains(_LIKE_A_NUMBER)
+    plain = cells
     has_marks = (is_like_a_number & ~cells.str.contains(_WHOLE)).any()  # Classes seldom have any.
     seem_numbers = 2 * is_like_a_number.sum() + has_marks > len(cells)
     if seem_numbers:
@@ -128,7 +129,8 @@ def _truths(file: Columns, name: str) -> pl.Series:
 
 
 def _floats(file: Columns, name: str) -> pl.Series:
-    if (values := file.floats(name)).is_infinite().any():
+    values = file.floats(name)
+    if values.is_infinite().any():
         raise DataError(
             f"Column {name!r} of {file.path} holds a number that is infinite, or too large for "
             "float32. Leave such a label empty, or rescale it."

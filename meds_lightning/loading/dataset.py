@@ -104,7 +104,8 @@ class BatchDataset(Dataset[Any], ABC, Generic[B]):
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> Sequence[Any]:
         if isinstance(indices, StepIndices):
             return indices  # `collate` reads a step in one go.
-        valid, epoch = range(len(self)), int(self._epoch)
+        valid = range(len(self))
+        epoch = int(self._epoch)
         return [Sample(self, valid[operator.index(index)], epoch) for index in indices]
 
     def set_epoch(self, epoch: int) -> None:
@@ -166,10 +167,12 @@ class Served:
     @classmethod
     def by(cls, loader: object) -> "Served | None":
         """None unless the loader is over a DataModule's dataset, or over a Subset of one."""
-        dataset, samples = getattr(loader, "dataset", None), None
+        dataset = getattr(loader, "dataset", None)
+        samples = None
         while isinstance(dataset, Subset):
             indices = np.asarray(dataset.indices, np.int64)
-            dataset, samples = dataset.dataset, indices if samples is None else indices[samples]
+            dataset = dataset.dataset
+            samples = indices if samples is None else indices[samples]
         is_watched = isinstance(dataset, BatchDataset) and dataset.watched is not None
         return cls(dataset, samples) if is_watched else None  # type: ignore[arg-type]
 

@@ -271,7 +271,8 @@ class FrontEnd(ABC, Generic[P, D]):
     def refresh(self, for_training: bool) -> None:
         """Serve the source as it is now. An entry that was rebuilt must be mapped anew."""
         self.said = set()
-        new, old = self.prepare(), self._prepared
+        new = self.prepare()
+        old = self._prepared
         if old is None or old.key != new.key or old.entries != new.entries:
             self._prepared = self._adopt(new)
 
@@ -374,7 +375,8 @@ class FrontEnd(ABC, Generic[P, D]):
 
 def signature_of(front_end: Any) -> inspect.Signature:
     """A front end's `__init__`, with the arguments that all share in place of `**shared`."""
-    own, shared = (inspect.signature(cls.__init__) for cls in (front_end, FrontEnd))
+    own = inspect.signature(front_end.__init__)
+    shared = inspect.signature(FrontEnd.__init__)
     named = [*own.parameters.values()][:-1] + [*shared.parameters.values()][2:]
     return own.replace(parameters=named)
 

@@ -112,9 +112,11 @@ class Guard:
             yield Objection(text, ShiftWarning, refuses=True, waiver="fit")
 
     def judge_inputs(self, stamp: Stamp, warns: bool) -> Iterator[Objection]:
-        then, now = self.comparable(stamp.inputs), self.comparable(self.stamp.inputs)
+        then = self.comparable(stamp.inputs)
+        now = self.comparable(self.stamp.inputs)
         changed = {name for name in then.keys() & now.keys() if then[name] != now[name]}
-        if by_default := changed - self.given:
+        by_default = changed - self.given
+        if by_default:
             text = (
                 f"{self._show_inputs(stamp, by_default)}\nThese were left to their defaults. Give "
                 "the values of training or, if you mean to test others, give those."
@@ -132,7 +134,8 @@ class Guard:
     ) -> Iterator[Objection]:
         """What stands against evaluating a model with these stamps on these subjects."""
         trainers, is_complete = self.find_trainers(stamps)
-        if n_seen := len(np.intersect1d(evaluated, trainers)):
+        n_seen = len(np.intersect1d(evaluated, trainers))
+        if n_seen:
             text = describe_leak(split, f"{n_seen:,} subject(s)")
             refuses = use == "score" and split != TRAIN
             yield Objection(text, LeakageWarning, refuses, waiver="leakage")
@@ -202,7 +205,8 @@ class Guard:
         return [self.stand_in] if self.stand_in and not stamps else stamps
 
     def _judge_classes(self, stamp: Stamp) -> Iterator[Objection]:
-        then, now = _classes(stamp), _classes(self.stamp)
+        then = _classes(stamp)
+        now = _classes(self.stamp)
         for task in sorted(then.keys() & now.keys(), reverse=True):
             is_another_task = stamp is self.stand_in and not set(then[task]) & set(now[task])
             if then[task] != now[task] and not is_another_task:

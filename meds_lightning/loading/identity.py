@@ -45,7 +45,8 @@ def check_fit(saved: Signature, current: Signature, remedy: str) -> None:
 def check_run(saved: Mapping[str, Any], current: Mapping[str, Any]) -> None:
     # Only what the checkpoint names is compared, so that a later release may name more.
     named = {name: current.get(name) for name in saved}
-    if found := differences(saved, named, "in the checkpoint", "now"):
+    found = differences(saved, named, "in the checkpoint", "now")
+    if found:
         raise MismatchError(
             f"Training cannot resume exactly:\n{found}\n"
             "Restore the checkpoint's values (the global batch is batch_size times the number of "

@@ -98,7 +98,8 @@ class TrainingLoader(DataLoader[Any]):
 
     def _one_pass(self) -> Iterator[Any]:
         # A generator, because Lightning makes the iterator before it has restored its position.
-        cursor, start = self.sampler.cursor, self.driver.start(self)
+        cursor = self.sampler.cursor
+        start = self.driver.start(self)
         if start and start.is_aside:
             self.sampler.cursor = Cursor(start.epoch)
             try:

@@ -54,7 +54,8 @@ class LoaderOptions:
         object.__setattr__(self, "batch_size", whole("batch_size", self.batch_size, 1))
         object.__setattr__(self, "drop_last", flag("drop_last", self.drop_last))
         for name in ("test_split", "predict_split"):
-            if not isinstance(value := getattr(self, name), str) or not value:
+            value = getattr(self, name)
+            if not isinstance(value, str) or not value:
                 raise SettingError(
                     f"{name}={value!r} is not valid: use a split's name, such as {HELD_OUT!r}, or "
                     f"{ALL!r}."

@@ -118,7 +118,8 @@ def _first_fit_decreasing(lengths: Ints, width: int) -> tuple[Ints, Ints]:
     sizes: list[int] = []
     while distinct:
         row: dict[int, int] = {}
-        room, below = width, len(distinct)
+        room = width
+        below = len(distinct)
         while below := bisect_right(distinct, room, hi=below):
             below -= 1
             length = distinct[below]

@@ -113,16 +113,20 @@ class Plan:
             n_samples += len(step.samples)
             if n_samples >= limit:
                 yield from Block(steps)
-                steps, n_samples, limit = [], 0, min(4 * limit, BLOCK_SAMPLES)
+                steps = []
+                n_samples = 0
+                limit = min(4 * limit, BLOCK_SAMPLES)
         yield from Block(steps)
 
     def _shares(self, ranks: Ranks, epoch: int, start: int) -> Iterator[Step]:
         rows = self.order.arrange(None if self.seed is None else (self.seed, epoch), self.cuts)
         cuts = self.cuts.tolist()
         for step in range(start, len(self)):
-            share, extra = divmod(cuts[step + 1] - cuts[step], ranks.size)
-            size = share + (ranks.rank < extra)
-            first = cuts[step] + (ranks.rank * share + min(ranks.rank, extra) if size else 0)
+            share, n_extra = divmod(cuts[step + 1] - cuts[step], ranks.size)
+            size = share + (ranks.rank < n_extra)
+            first = cuts[step]  # A rank without a row repeats the step's first.
+            if size:
+                first += ranks.rank * share + min(ranks.rank, n_extra)
             last = first + max(size, 1)
             if rows.bounds is None:
                 yield Step(rows.samples[first:last].copy(), epoch, size == 0)

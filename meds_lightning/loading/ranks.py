@@ -61,7 +61,8 @@ def agree(ranks: Ranks, work: Callable[[], dict[str, Any]], group: Any = None) -
         if isinstance(other, str):
             raise MismatchError(f"Rank {rank} could not go on. {other}")
     for rank, other in enumerate(outcomes):
-        if found := differences(outcomes[0], other, "on rank 0", f"on rank {rank}"):
+        found = differences(outcomes[0], other, "on rank 0", f"on rank {rank}")
+        if found:
             raise MismatchError(
                 f"The ranks disagree, so samples would be repeated or lost:\n{found}\n"
                 "Give every rank the same data, settings and seed."

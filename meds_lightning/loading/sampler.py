@@ -65,7 +65,8 @@ class StepSampler(DistributedSampler[Any]):
         drop_last: bool = False,
     ) -> None:
         self.cursor = Cursor()
-        self.shuffle, self.drop_last = seed is not None, drop_last
+        self.shuffle = seed is not None
+        self.drop_last = drop_last
         self._order, self.batch_size, self._ranks, self._seed = order, batch_size, ranks, seed
         self._plans: dict[int, Plan] = {}
         self._has_served = False
@@ -85,7 +86,9 @@ class StepSampler(DistributedSampler[Any]):
         if not self._has_served:
             self._has_served = True
             _warn_of_fillers(self.plan, self._ranks())
-        ranks, epoch, first = self._ranks(), self.cursor.epoch, self.cursor.step
+        ranks = self._ranks()
+        epoch = self.cursor.epoch
+        first = self.cursor.step
         stage = "train" if self.shuffle else "eval"
         steps = enumerate(self.plan.steps(ranks, epoch, first), first)
         return (StepIndices(step, (stage, epoch, number, ranks.rank)) for number, step in steps)
@@ -134,7 +137,8 @@ def _not_empty(plan: Plan) -> Plan:
 
 
 def _warn_of_fillers(plan: Plan, ranks: Ranks) -> None:
-    if (n_fillers := plan.n_fillers(ranks.size)) and ranks.rank == 0:
+    n_fillers = plan.n_fillers(ranks.size)
+    if n_fillers and ranks.rank == 0:
         warnings.warn(
             f"{plan.order.n_rows} rows cannot be shared between {ranks.size} ranks at this batch "
             f"size, so {n_fillers} batch(es) an epoch repeat a row. They are marked in "

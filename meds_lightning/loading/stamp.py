@@ -18,7 +18,7 @@ import numpy as np
 
 from meds_lightning.arrays import Array, digest
 from meds_lightning.cache import OWNER, opens_with, write_atomically
-from meds_lightning.cache.archives import is_archive_with, read_archive, write_archive
+from meds_lightning.cache.files import is_archive_with, read_archive, write_archive
 from meds_lightning.errors import DataError, MissingPathError
 from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.subjects import ROSTER, Training
@@ -136,7 +136,8 @@ class Stamp:
     @classmethod
     def from_state(cls, state: Mapping[str, Any], checkpoint: Path | None = None) -> "Stamp":
         """The stamp in a state of today's version. Its fit file is sought beside `checkpoint`."""
-        private, lost_file = FitFile(), None
+        private = FitFile()
+        lost_file = None
         if "saved_fit" in state:
             private = FitFile.from_bytes(base64.b64decode(state["saved_fit"]))
         elif "fit_file" in state:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from meds_lightning.arrays import Array
-from meds_lightning.cache.archives import read_archive
+from meds_lightning.cache.files import read_archive
 from meds_lightning.loading.identity import Signature
 from meds_lightning.loading.inputs import recorded_inputs
 from meds_lightning.loading.stamp import FORMAT, VERSION, Stamp
@@ -78,7 +78,8 @@ def explain_other_fit(
             f"Release 0.1.0 made the checkpoint, and this may be why: it overlooked {split_file}, "
             "which now decides the split."
         )
-    if shortened := explain_shorter_episodes(stamp.facts, found):
+    shortened = explain_shorter_episodes(stamp.facts, found)
+    if shortened:
         reasons.append(shortened)
     return " ".join(reasons)
 
@@ -100,7 +101,8 @@ def _stamp_of_fit(state: Mapping[str, Any]) -> Stamp:
         files = read_archive(content)
         training = Training.of_origin(json.loads(files["fit.json"])["origin"])
         roster = None  # Release 0.1.0 kept none.
-        if table := files.get("trainers_v1.parquet"):
+        table = files.get("trainers_v1.parquet")
+        if table:
             roster = _roster(pq.ParquetFile(pa.BufferReader(table)).read(use_threads=False))
         return Stamp.of_fit(signature, content, training, roster)
     if "trajectory_fit" in state:

@@ -42,7 +42,8 @@ class Windows:
         # Under DDP, even a batch of padding must use every parameter.
         cells = np.flatnonzero(real) if real.any() else np.zeros(1, np.int64)
         starts = np.flatnonzero(is_start.ravel()[cells])
-        self._first, self._lengths = cells[starts], np.diff(starts, append=len(cells))
+        self._first = cells[starts]
+        self._lengths = np.diff(starts, append=len(cells))
         self.cells = self._on_device(cells)
         """int64: the real cells, in reading order."""
         self.bounds = self._on_device(offsets(self._lengths).astype(np.int32))
@@ -64,11 +65,14 @@ class Windows:
         With a `reach`, a token sees only that many of its window's latest, itself included.
         Keys and values may have fewer heads, each of which then serves several of the query's.
         """
-        if (n_sharing := query.shape[2] // key.shape[2]) > 1:
-            key, value = key.repeat_interleave(n_sharing, 2), value.repeat_interleave(n_sharing, 2)
+        n_sharing = query.shape[2] // key.shape[2]
+        if n_sharing > 1:
+            key = key.repeat_interleave(n_sharing, 2)
+            value = value.repeat_interleave(n_sharing, 2)
         heads = [each.flatten(0, 1).to(value.dtype) for each in (query, key, value)]
         if not dropout and _suits_flash(value):
-            cells, attended = self.cells, self._in_one_call(heads, scale, reach)
+            cells = self.cells
+            attended = self._in_one_call(heads, scale, reach)
         else:
             cells = self._groups.cells[self._groups.real]
             attended = self._in_groups(heads, scale, dropout, reach)
@@ -90,7 +94,8 @@ class Windows:
     ) -> Tensor:
         """Causal attention needs no mask for padding on the right, so any fast kernel serves."""
         shapes, cells, real = self._groups
-        sizes, attended = [n * length for n, length in shapes], []
+        sizes = [n * length for n, length in shapes]
+        attended = []
         pieces = (each.index_select(0, cells).split(sizes) for each in heads)
         for (n, length), *group in zip(shapes, *pieces, strict=True):
             query, key, value = (each.unflatten(0, (n, length)).transpose(1, 2) for each in group)

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meds_lightning.models.cells import at_cells, true_cells
-from meds_lightning.models.reference import ReferenceModel
+from meds_lightning.models.reference import ReferenceModel, at_cells, true_cells
 from meds_lightning.trajectories.batch import TrajectoryBatch
 
 
@@ -65,7 +64,8 @@ class BehaviorCloning(ReferenceModel):
     def _evaluate(self, batch: TrajectoryBatch, stage: str) -> None:
         states, actions = _real_steps(batch)
         scores = {"loss": self._losses(batch)}
-        if binned := [column for column, size in enumerate(self.action_sizes) if size]:
+        binned = [column for column, size in enumerate(self.action_sizes) if size]
+        if binned:
             hits = (self.act(states) == actions)[:, binned].all(1).float()
             scores["accuracy"] = hits.masked_fill(scores["loss"].isnan(), torch.nan)
         self._log_means(stage, **scores)

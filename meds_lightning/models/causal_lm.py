@@ -1,17 +1,20 @@
 """A Hugging Face causal language model over codes."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
+from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from meds_lightning.errors import SettingWarning
 from meds_lightning.events.batch import MEDSBatch
+from meds_lightning.events.datamodule import MEDSDataModule
 from meds_lightning.models import hugging_face
 from meds_lightning.models.attention import Attend
-from meds_lightning.models.cells import at_cells, true_cells
 from meds_lightning.models.next_token import NextTokenModel
-from meds_lightning.models.unread_values import warn_of_unread_values
+from meds_lightning.models.reference import at_cells, true_cells
 from meds_lightning.settings import arguments
 from meds_lightning.trainer.optimizers import ScheduledAdamW
 
@@ -67,7 +70,8 @@ class CausalLM(NextTokenModel):
         return hugging_face.run(self.model.base_model, batch, attend)
 
     def logits(self, batch: MEDSBatch, at: Tensor) -> Tensor:
-        cells, head = true_cells(at), self._plain_head()
+        cells = true_cells(at)
+        head = self._plain_head()
         if head is None:
             return at_cells(hugging_face.run(self.model, batch), cells)
         return head(at_cells(self(batch), cells))
@@ -89,3 +93,20 @@ class CausalLM(NextTokenModel):
         """Other architectures may scale or cap their logits."""
         is_plain = self.model.config.model_type in hugging_face.PACKABLE
         return self.model.get_output_embeddings() if is_plain else None
+
+
+def warn_of_unread_values(model: LightningModule) -> None:
+    """For a model that starts to train. A subclass with a `forward` of its own may read them."""
+    data = getattr(model.trainer, "datamodule", None)
+    is_ours = type(model).forward.__module__.startswith("meds_lightning.")
+    if not (is_ours and isinstance(data, MEDSDataModule)):
+        return
+    are_served = data.front_end.serving.layout.include_numeric_value
+    if are_served and data.front_end.prepared.events.fit.timed_values.any():
+        warnings.warn(
+            f"{type(model).__name__} reads codes alone, so it ignores every numeric value of this "
+            "data. Make tokens of them with QuantileBins or, if you mean to leave them out, pass "
+            "include_numeric_value=False.",
+            SettingWarning,
+            stacklevel=2,
+        )

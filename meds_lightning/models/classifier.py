@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
-from meds_lightning.models.cells import at_cells, true_cells
 from meds_lightning.models.embedding import MeasurementEmbedding, sample_of_each
+from meds_lightning.models.reference import at_cells, true_cells
 from meds_lightning.models.supervised import SupervisedModel
 
 
@@ -63,10 +63,13 @@ class MEDSClassifier(SupervisedModel):
                 "MEDSClassifier pools a whole window, and under seq_sampling_strategy='shared' "
                 "that holds the future of its earlier labels. Use CausalClassifier, or 'to_end'."
             )
-        cells, n_axes = true_cells(batch.mask), batch.mask.ndim
-        n, sample = len(batch.subject_id), sample_of_each(batch, len(cells))
+        cells = true_cells(batch.mask)
+        n_axes = batch.mask.ndim
+        n = len(batch.subject_id)
+        sample = sample_of_each(batch, len(cells))
         days = _days_before_end(batch, sample)
-        code, value = at_cells(batch.code, cells, n_axes), batch.numeric_value
+        code = at_cells(batch.code, cells, n_axes)
+        value = batch.numeric_value
         if value is not None:
             value = at_cells(value, cells, n_axes)
         timed = functional.gelu(self.embed(code, value, days))
@@ -83,7 +86,8 @@ def _days_before_end(batch: MEDSBatch, sample: Tensor) -> Tensor:
     """For each real measurement, the days from it to the last one of its window."""
     if batch.time_delta_days is None:
         return torch.zeros_like(sample, dtype=torch.float32)
-    deltas, real = batch.time_delta_days.float(), batch.mask
+    deltas = batch.time_delta_days.float()
+    real = batch.mask
     if batch.cu_seqlens is not None:  # A row for each window, so that none adds to another.
         real = (
             torch.arange(batch.max_seqlen or 0, device=real.device)

@@ -30,7 +30,8 @@ class Embeddings(HoldingModule):
                 f"{type(model).__name__} has no hidden_states(batch), which gives [rows, L, "
                 "width]. Add that method, or use TimeToEventModel, NextCodeModel or CausalLM."
             )
-        self.model, self.pool = model, one_of("pool", pool, get_args(Pool))
+        self.model = model
+        self.pool = one_of("pool", pool, get_args(Pool))
 
     def forward(self, batch: MEDSBatch) -> Tensor:
         """float32 [labels, width]."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from meds_lightning.errors import SettingError
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models.attention import Attend, Windows
-from meds_lightning.models.cells import at_cells
+from meds_lightning.models.reference import at_cells
 from meds_lightning.settings.arguments import import_extra, one_of
 
 PACKABLE = ("llama", "gpt2", "gpt_neox", "mistral", "qwen2", "qwen3")
@@ -100,7 +100,8 @@ def run(model: Any, batch: MEDSBatch, attend: Attend | None = None) -> Tensor:
 
     `attend` takes the place of a packable model's attention, whichever it has.
     """
-    config, position = model.config, batch.positions()
+    config = model.config
+    position = batch.positions()
     _check_length(model, position, continues=attend is not None)
     inputs: dict[str, Any] = {"input_ids": batch.code, "position_ids": position}
     attention = _OURS if attend else config._attn_implementation  # noqa: SLF001
@@ -137,7 +138,8 @@ def _run_unpadded(model: Any, inputs: dict[str, Tensor], windows: Windows) -> Te
 @contextmanager
 def _attending(config: Any, attention: str) -> Iterator[None]:
     """`set_attn_implementation` walks every module, which is too slow for each new token."""
-    if (own := config._attn_implementation) == attention:  # noqa: SLF001
+    own = config._attn_implementation  # noqa: SLF001
+    if own == attention:
         yield
         return
     config._attn_implementation = attention  # noqa: SLF001
@@ -150,7 +152,8 @@ def _attending(config: Any, attention: str) -> Iterator[None]:
 def differences(model: Any, architecture: str, given: Mapping[str, Any]) -> list[str]:
     """How a model differs from the one that these settings build. Dropout may differ."""
     kind = import_extra("transformers", "hf").CONFIG_MAPPING[architecture]
-    now, then = model.config.to_dict(), _config(kind, model.config.vocab_size, given).to_dict()
+    now = model.config.to_dict()
+    then = _config(kind, model.config.vocab_size, given).to_dict()
     return [
         f"{name}={now.get(name)!r} in place of {value!r}"
         for name, value in then.items()
@@ -164,7 +167,8 @@ def _config(kind: Any, vocab_size: int, given: Mapping[str, Any]) -> Any:
     def spelled(settings: Mapping[str, Any]) -> dict[str, Any]:
         return {kind.attribute_map.get(name, name): value for name, value in settings.items()}
 
-    given, takes = spelled(given), inspect.signature(kind).parameters
+    given = spelled(given)
+    takes = inspect.signature(kind).parameters
     if given.get("vocab_size", vocab_size) != vocab_size:
         raise SettingError(
             f"config has vocab_size={given['vocab_size']}, and the data {vocab_size}. Leave it out."
@@ -184,7 +188,8 @@ def _config(kind: Any, vocab_size: int, given: Mapping[str, Any]) -> Any:
     except Exception as error:  # Its checks raise classes of their own, with no common base.
         raise SettingError(f"config is not valid for {kind.model_type!r}: {error}") from error
     # Transformers keeps a name that it does not know, and ignores it.
-    if unknown := sorted(given.keys() & vars(config).keys() - vars(kind()).keys()):
+    unknown = sorted(given.keys() & vars(config).keys() - vars(kind()).keys())
+    if unknown:
         raise SettingError(
             f"config has {unknown[0]!r}, which {kind.model_type!r} would ignore. Its settings are "
             f"{', '.join(takes)}."
@@ -240,7 +245,8 @@ def _attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """Through `attend`. Without that, as in `generate`, it is transformers' own sdpa."""
-    if (attend := options.get("attend")) is None:
+    attend = options.get("attend")
+    if attend is None:
         sdpa = import_extra("transformers", "hf").AttentionInterface()["sdpa"]
         return sdpa(module, query, key, value, mask, **options)
     heads = (each.transpose(1, 2) for each in (query, key, value))

@@ -30,7 +30,9 @@ class KeyValueCache:
 
     def read(self, batch: MEDSBatch, rows: Tensor) -> Tensor:
         """The logits after whole contexts, which these rows hold from now on."""
-        windows, layers, real = Windows(batch), count(), batch.mask.nonzero(as_tuple=True)
+        windows = Windows(batch)
+        layers = count()
+        real = batch.mask.nonzero(as_tuple=True)
         cells = rows[real[0]], slice(None), batch.positions()[real]
         self._longest = max(self._longest, batch.code.shape[1])
 
@@ -43,7 +45,9 @@ class KeyValueCache:
     @without_cudnn_attention()
     def extend(self, batch: MEDSBatch) -> Tensor:
         """The logits after one more token in each of the first rows."""
-        layers, position, n_rows = count(), batch.positions(), len(batch.code)
+        layers = count()
+        position = batch.positions()
+        n_rows = len(batch.code)
         cells = torch.arange(n_rows, device=position.device), slice(None), position[:, 0]
         length = int(position.max()) + 1
         self._longest = max(self._longest, length)

@@ -6,9 +6,8 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from meds_lightning.events.batch import MEDSBatch
-from meds_lightning.models.causal_lm import CausalLM
+from meds_lightning.models.causal_lm import CausalLM, warn_of_unread_values
 from meds_lightning.models.supervised import SupervisedModel
-from meds_lightning.models.unread_values import warn_of_unread_values
 from meds_lightning.trainer.optimizers import ScheduledAdamW
 
 

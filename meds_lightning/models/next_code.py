@@ -4,9 +4,9 @@ from torch import Tensor, nn
 
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.models.attention import Attend
-from meds_lightning.models.cells import at_cells, true_cells
 from meds_lightning.models.embedding import MeasurementEmbedding
 from meds_lightning.models.next_token import NextTokenModel
+from meds_lightning.models.reference import at_cells, true_cells
 from meds_lightning.models.transformer import Blocks
 
 

@@ -5,10 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from meds_lightning.events.batch import MEDSBatch
-from meds_lightning.models.cells import at_cells
 from meds_lightning.models.embedding import sample_of_each
 from meds_lightning.models.key_values import KeyValueCache
-from meds_lightning.models.reference import ReferenceModel
+from meds_lightning.models.reference import ReferenceModel, at_cells
 
 
 class NextTokenModel(ReferenceModel):
@@ -37,7 +36,8 @@ class NextTokenModel(ReferenceModel):
         """
         methods = self.forward, self.logits, self.next_logits
         are_ours = all(getattr(m, "__module__", "").startswith("meds_lightning.") for m in methods)
-        if not are_ours or (head := self._plain_head()) is None:
+        head = self._plain_head() if are_ours else None
+        if head is None:
             return None
         return KeyValueCache(
             lambda batch, attend: head(self(batch, attend)[_last_cells(batch)]), n_rows, length
@@ -47,7 +47,8 @@ class NextTokenModel(ReferenceModel):
         self, batch: MEDSBatch, batch_idx: int, dataloader_idx: int = 0
     ) -> dict[str, Tensor]:
         """For each window, the log-likelihood and the number of its tokens in `target_mask()`."""
-        predicted, n_samples = batch.target_mask(), len(batch.subject_id)
+        predicted = batch.target_mask()
+        n_samples = len(batch.subject_id)
         losses, _, _ = self._score(batch, predicted)
         sample = sample_of_each(batch)[predicted[batch.mask]]
         return {

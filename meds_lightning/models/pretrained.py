@@ -97,9 +97,8 @@ class PretrainedWeights(Callback):
         for module in (modules[name] for name in self._modules if name in modules):
             if any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules()):
                 return True
-            if any(
-                sizes.intersection(getattr(it, "shape", ())) for it in module.state_dict().values()
-            ):
+            shapes = [getattr(tensor, "shape", ()) for tensor in module.state_dict().values()]
+            if any(sizes.intersection(shape) for shape in shapes):
                 return True
         return False
 
@@ -135,11 +134,10 @@ def _with_new_ids(
 def _warn_of_another_config(module: CausalLM, path: Path) -> None:
     """With another number of heads, say, the weights still fit, and mean something else."""
     saved = read_checkpoint(path).get("hyper_parameters", {})
-    if "architecture" in saved and (
-        found := hugging_face.differences(
-            module.model, saved["architecture"], saved.get("config") or {}
-        )
-    ):
+    if "architecture" not in saved:
+        return
+    found = hugging_face.differences(module.model, saved["architecture"], saved.get("config") or {})
+    if found:
         warnings.warn(
             f"The model has {', '.join(found)}, which {path} was trained with. Give it the same "
             "architecture and config.",

@@ -1,4 +1,4 @@
-"""The training loop's side of our reference models."""
+"""What our reference models share: the training loop's side, and choosing cells to score."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -117,3 +117,17 @@ class ReferenceModel(LightningModule):
             dtypes = {getattr(state, "dtype", None) for state in metric.metric_state.values()}
             if dtypes & {torch.float16, torch.bfloat16}:
                 metric.to(torch.float32)
+
+
+def true_cells(mask: Tensor) -> Tensor:
+    """int64 [N]: where the flattened mask is True.
+
+    The host waits for the device to learn N. So ask before the forward pass, and only once:
+    `tensor[mask]` waits each time, and again in the backward pass.
+    """
+    return mask.flatten().nonzero()[:, 0]
+
+
+def at_cells(tensor: Tensor, cells: Tensor, n_axes: int = 2) -> Tensor:
+    """What `tensor[mask]` gives, for the `true_cells` of a mask over the first `n_axes` axes."""
+    return tensor.flatten(0, n_axes - 1).index_select(0, cells)

@@ -12,8 +12,6 @@ from torchmetrics import Metric
 from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 from torchmetrics.utilities import dim_zero_cat
 
-from meds_lightning.models.concordance import concordance
-
 
 class _Score(Metric):
     """Keeps a row for each label, the outputs and then the target, and scores all ranks' rows."""
@@ -45,8 +43,10 @@ class AUROC(_Score):
     """
 
     def _of(self, rows: Tensor) -> float:
-        scores, label = rows[:, :-1], rows[:, -1].long()
-        if len(present := label.unique().tolist()) < 2:
+        scores = rows[:, :-1]
+        label = rows[:, -1].long()
+        present = label.unique().tolist()
+        if len(present) < 2:
             return math.nan
         if scores.shape[1] == 1:
             return binary_auroc(scores[:, 0], label).item()
@@ -92,3 +92,28 @@ class Concordance(_Score):
     def _of(self, rows: Tensor) -> float:
         risk, days, event = rows.unbind(1)
         return concordance(risk, days, event > 0).item()
+
+
+def concordance(risk: Tensor, days: Tensor, event: Tensor) -> Tensor:
+    """Of the pairs in which one had the event first, the share where its risk is the higher.
+
+    Equal risks count half, and someone censored at the time of an event outlived it. Pairs are
+    counted a bit of the risk's rank at a time, which takes n log² n steps and not n².
+    """
+    n = len(risk)
+    rank = risk.unique(return_inverse=True)[1]
+    # Equal for two events at one time, and otherwise greater for whoever lasted longer.
+    end = 2 * days.unique(return_inverse=True)[1] + ~event
+
+    def n_later(groups: Tensor, wanted: Tensor, chosen: Tensor) -> Tensor:
+        """The pairs of a chosen sample and one that outlived it in the group that it wants."""
+        keys = (groups * 2 * n + end).sort().values
+        base = wanted[chosen] * 2 * n
+        first = torch.searchsorted(keys, base + end[chosen], right=True)
+        return (torch.searchsorted(keys, base + 2 * n) - first).sum()
+
+    right = n_later(rank, rank, event).double() / 2
+    for bit in range(n.bit_length()):
+        high = rank >> bit
+        right += n_later(high, high - 1, event & (high % 2 == 1))
+    return (right / n_later(0 * rank, 0 * rank, event)).float()

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from meds_lightning.errors import MismatchError, SettingError
 from meds_lightning.labels.kinds import check_kinds
 from meds_lightning.labels.targets import IGNORE_INDEX
-from meds_lightning.models.cells import true_cells
 from meds_lightning.models.objectives import Classes, Hazard, Number, Objective, objective_for
-from meds_lightning.models.reference import ReferenceModel, uncompiled
+from meds_lightning.models.reference import ReferenceModel, true_cells, uncompiled
 
 _LABEL = "label"
 """Stands for the task of a model without `task_info`. No task can have this name."""
@@ -34,7 +33,8 @@ class SupervisedModel(ReferenceModel):
         tasks = {name: objective_for(name, **info) for name, info in sorted(task_info.items())}
         tasks = tasks or {_LABEL: Number() if num_classes is None else Classes(num_classes)}
         prefixes = {name: f"{name}/" * (len(tasks) > 1) for name in tasks}
-        super().__init__(tuple({"loss": None} | {f"{p}loss": None for p in prefixes.values()}))
+        losses = ["loss", *(f"{prefix}loss" for prefix in prefixes.values() if prefix)]
+        super().__init__(tuple(losses))
         self.num_classes, self._prefixes = num_classes, prefixes
         self.objectives = nn.ModuleList(tasks.values())
         self._tasks, self._task_info = tasks, task_info
@@ -99,8 +99,11 @@ class SupervisedModel(ReferenceModel):
 
     def _pairs(self, batch: Any) -> dict[str, tuple[Tensor, Tensor]]:
         """For each task that the batch has, the outputs and the labels that count."""
-        is_real, window = ~batch.is_filler, getattr(batch, "label_window", None)
-        is_real, pairs = is_real if window is None else is_real[window], {}
+        is_real = ~batch.is_filler
+        window = getattr(batch, "label_window", None)
+        if window is not None:
+            is_real = is_real[window]
+        pairs = {}
         for name, objective, output in self._split(self(batch).float()):
             if name == _LABEL:
                 label, mask = self._lone_label(batch)
@@ -120,7 +123,8 @@ class SupervisedModel(ReferenceModel):
         return pairs
 
     def _lone_label(self, batch: Any) -> tuple[Tensor, Tensor]:
-        given, has_classes = batch.label, self.num_classes is not None
+        given = batch.label
+        has_classes = self.num_classes is not None
         unsuited = (
             [batch.float_value] if has_classes else [batch.boolean_value, batch.categorical_value]
         )
@@ -139,7 +143,8 @@ class SupervisedModel(ReferenceModel):
         return given, mask
 
     def _check_classes(self, labels: Tensor, num_classes: int) -> None:
-        if len(outside := labels[(labels < 0) | (labels >= num_classes)]):
+        outside = labels[(labels < 0) | (labels >= num_classes)]
+        if len(outside):
             raise SettingError(
                 f"{type(self).__name__}(num_classes={num_classes}) does not suit the label "
                 f"{outside[0]}: its classes are 0 to {num_classes - 1}. Raise num_classes, or pass "

@@ -59,7 +59,8 @@ class TimeToEventHead(nn.Module):
         at_risk = torch.where(occurs, days, batch[f"{name}_follow_up"][:, None])
         edges = torch.tensor([*self._starts, torch.inf], dtype=torch.float32)
         edges = edges.to(days.device, non_blocking=days.is_cuda)  # `new_tensor` would wait.
-        starts, lengths = edges[:-1], edges.diff()
+        starts = edges[:-1]
+        lengths = edges.diff()
         exposure = (at_risk[..., None] - starts).clamp_(min=0).clamp_(max=lengths)
         piece = torch.bucketize(at_risk, starts[1:])
         if not (self.training and self._has_trained):  # This waits for the device.
@@ -152,7 +153,8 @@ class TimeToEventModel(ReferenceModel):
         self, batch: MEDSBatch, batch_idx: int, dataloader_idx: int = 0
     ) -> dict[str, Tensor]:
         """For each window, the number of its points, and the sum of their losses."""
-        losses, n_windows = self._losses(batch), len(batch.subject_id)
+        losses = self._losses(batch)
+        n_windows = len(batch.subject_id)
         cell = batch[f"{self.target}_row"], batch[f"{self.target}_position"]
         window = batch.token_windows()[cell]
         return {

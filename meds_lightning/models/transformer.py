@@ -9,7 +9,7 @@ from meds_lightning.models.attention import Attend, Windows
 from meds_lightning.settings.arguments import whole
 
 
-class _Block(nn.Module):
+class _Layer(nn.Module):
     def __init__(self, width: int, n_heads: int) -> None:
         super().__init__()
         self.n_heads = n_heads
@@ -32,7 +32,7 @@ class Blocks(nn.ModuleList):
         super().__init__()
         if width % (2 * whole("n_heads", n_heads, 1)):
             raise SettingError(f"width={width} is not valid: use a multiple of {2 * n_heads}.")
-        self.extend(_Block(width, n_heads) for _ in range(n_layers))
+        self.extend(_Layer(width, n_heads) for _ in range(n_layers))
 
     def forward(self, embed: nn.Module, batch: MEDSBatch, attend: Attend | None = None) -> Tensor:
         attend = attend or Windows(batch).attend

@@ -72,7 +72,8 @@ def survey_site(
     runs = [run for own in by_file.values() for run in own]
     if not runs:
         raise DataError(f"The files in {root} have no rows. Check what wrote them.")
-    counts, splits = count_rows(runs, root), read_splits(files, by_file)
+    counts = count_rows(runs, root)
+    splits = read_splits(files, by_file)
     if splits is None or splits.join(counts, on="subject_id", how="semi").is_empty():
         raise DataError(
             f"The site {name!r} has no subject in a split, so none would train or be scored. Add "
@@ -111,7 +112,8 @@ def survey_site(
 def _survey(shard: SiteShard, number: int) -> Iterator[bytes]:
     given = shard.read_unmapped()
     rows = shard.code_map.apply(given) if shard.code_map else given
-    ids, digests = rows.timeline.subject_id, _digests(given)
+    ids = rows.timeline.subject_id
+    digests = _digests(given)
     subjects = {
         "subject_id": ids,
         "place": np.arange(len(ids)),
@@ -156,12 +158,14 @@ def compare_sites(sites: Sequence[Site]) -> tuple[list[str], bool]:
     lines, has_other_units = [], False
     for (position, first), (other, second) in permutations(enumerate(sites), 2):
         reference = first.codes.with_columns(at_least="n_subjects", at_most="n_subjects")
-        reference, sizes = reference.drop("n_subjects"), {ALL: len(second.subjects)}
+        reference = reference.drop("n_subjects")
+        sizes = {ALL: len(second.subjects)}
         table = comparison.compare(reference, len(first.subjects), second.profile, sizes)
         has_other_units |= bool(comparison.splits_in_other_units(table))
         if other < position:  # The other direction has told what is absent or commoner.
             table = table.filter(pl.col("reason").str.contains("values"))
-        if found := comparison.describe_codes(table, repr(first.name)):
+        found = comparison.describe_codes(table, repr(first.name))
+        if found:
             lines += [f"At {second.name!r}:", *(f"  {line}" for line in found)]
     return lines, has_other_units
 
@@ -175,7 +179,8 @@ def renumber(sites: Sequence[Site]) -> list[Site]:
             for site in sites
         ]
     sizes = [_shard_sizes(site) for site in sites]
-    start, renumbered = _unused_range(ids, int(sum(map(np.sum, sizes)))), []
+    start = _unused_range(ids, int(sum(map(np.sum, sizes))))
+    renumbered = []
     for site, own in zip(sites, sizes, strict=True):
         firsts = start + own.cumsum() - own
         shards = [replace(it, first_id=int(n)) for it, n in zip(site.shards, firsts, strict=True)]

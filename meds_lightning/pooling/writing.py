@@ -69,13 +69,15 @@ def pool(
             sites.append(survey_site(name, root, files[name], runs, maps.get(name), own, executor))
         refuse_shared_subjects(sites)
         findings = _compare(sites, accepts_shift)
-        tally, schema = tally_of(by_file), resharding.common_schema(by_file)
+        tally = tally_of(by_file)
+        schema = resharding.common_schema(by_file)
         resharding.refuse_lossy_types(by_file, schema)
 
         sites = renumber(sites)
         pool_labels(sites, folder, tally)
         _write_metadata(sites, folder)
-        (data := folder / meds.data_subdirectory).mkdir()
+        data = folder / meds.data_subdirectory
+        data.mkdir()
         write = partial(resharding.write_shard, schema=schema, zoned=bool(times_are_zoned(tally)))
         parts = enumerate(shard for site in sites for shard in site.shards)
         tasks = [partial(write, shard, data / f"{number:05}.parquet") for number, shard in parts]
@@ -89,7 +91,8 @@ def _check_sites(roots: Mapping[str, Path], code_maps: Mapping[str, Path]) -> No
         raise SettingError("pool needs two sites or more, each as NAME=PATH.")
     if ALL in roots:
         raise SettingError(f"No site can be called {ALL!r}, which names all subjects. Rename it.")
-    if unknown := sorted(code_maps.keys() - roots.keys()):
+    unknown = sorted(code_maps.keys() - roots.keys())
+    if unknown:
         raise SettingError(f"--code_map names {unknown[0]!r}. Use one of the sites, {list(roots)}.")
 
 
@@ -108,7 +111,8 @@ def _compare(sites: Sequence[Site], accepts_shift: bool) -> list[Finding]:
 
 def _write_metadata(sites: Sequence[Site], out: Path) -> None:
     subjects = pl.concat(site.subjects.with_columns(site=pl.lit(site.name)) for site in sites)
-    subjects, splits = subjects.sort("subject_id"), out / meds.subject_splits_filepath
+    subjects = subjects.sort("subject_id")
+    splits = out / meds.subject_splits_filepath
     splits.parent.mkdir(parents=True)
     table = subjects.select("subject_id", "split").drop_nulls().to_arrow()
     pq.write_table(table.cast(meds.SubjectSplitSchema.schema()), splits)

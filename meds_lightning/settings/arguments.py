@@ -110,7 +110,8 @@ def path(name: str, value: object) -> Path:
     if not isinstance(value, str | os.PathLike) or value == "":
         raise SettingError(f"{name}={value!r} is not valid: use a path.")
     given = Path(value).expanduser()
-    if problem := _not_a_path(given):
+    problem = _not_a_path(given)
+    if problem:
         raise SettingError(
             f"{name}={str(value)!r} {problem}. If you do mean a folder of that name, make it, and "
             "give its absolute path."

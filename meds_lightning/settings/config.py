@@ -57,7 +57,8 @@ def parse_data(
         raise SettingError(explain(error)) from error
     settings = config.data.get("init_args", Namespace())
     for path, content in read_configs(args).items():
-        if stray := [name for name in content if name in vars(settings)]:
+        stray = [name for name in content if name in vars(settings)]
+        if stray:
             warnings.warn(
                 f"{path} has {stray[0]} at its top level, where it is ignored. If it is meant for "
                 "the data, indent it under `data:` and `init_args:`.",
@@ -111,7 +112,8 @@ def _expand(args: Sequence[str]) -> Iterator[tuple[str, Any]]:
         if option in _CONFIG:
             path = arguments.path("config", value)
             config = _read(path)
-            if isinstance(section := config.get("fit"), dict):
+            section = config.get("fit")
+            if isinstance(section, dict):
                 config = section | config
             for name, setting in config.items():
                 if name == "data":
@@ -184,7 +186,8 @@ def _refuse_repeats(node: yaml.Node | None, path: Path, visited: set[yaml.Node])
     visited.add(node)
     children = node.value
     if isinstance(node, yaml.MappingNode):
-        children, names = [value for _, value in node.value], []
+        children = [value for _, value in node.value]
+        names = []
         for key, _ in node.value:
             if key.value in names and key.value != "<<":
                 raise SettingError(

@@ -66,7 +66,8 @@ def revive(base: type[R], name: str, value: object) -> R:
     if isinstance(value, base):
         return value
     if isinstance(value, Mapping) and "class_path" in value:
-        if issubclass(found := DECLARED.get(value["class_path"], object), base):
+        found = DECLARED.get(value["class_path"], object)
+        if issubclass(found, base):
             return found(**value.get("init_args", {}))
         raise SettingError(
             f"{name} needs {value['class_path']}, and a class that a file names is never "
@@ -139,7 +140,8 @@ def _is_dataclass(value: Any) -> bool:
 
 def _arguments(value: Any) -> dict[str, Any]:
     """A dataclass's stored fields. A class that is no dataclass itself adds all its attributes."""
-    cls, fields = type(value), dataclasses.fields(value) if _is_dataclass(value) else ()
+    cls = type(value)
+    fields = dataclasses.fields(value) if _is_dataclass(value) else ()
     arguments = {field.name: getattr(value, field.name) for field in fields}
     if "__dataclass_fields__" not in vars(cls):
         derived = (n for n in vars(value) if isinstance(getattr(cls, n, 0), cached_property))

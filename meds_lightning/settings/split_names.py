@@ -43,7 +43,8 @@ def misspelled_splits(names: Iterable[str]) -> Iterator[Finding]:
     for name in names:
         if is_standard(name) or name[-1:].isdigit():
             continue
-        if usual := misspelled(name, (TRAIN, TUNING, HELD_OUT, *_ALIASES)):
+        usual = misspelled(name, (TRAIN, TUNING, HELD_OUT, *_ALIASES))
+        if usual:
             meant = _ALIASES.get(usual, usual)
             text = (
                 f"{name!r} is read as a split of its own, so its subjects are not in {meant!r}. "

@@ -24,14 +24,16 @@ def cluster(points: Array, n_groups: int, first: int) -> Ints:
         centres = np.round(sums / np.bincount(groups)[:, None])
         by_distance = np.lexsort((np.square(points - centres[groups]).sum(1), groups))
         anchors = by_distance[np.searchsorted(groups[by_distance], np.arange(n_groups))]
-        previous, groups = groups, _assign(points, centres, anchors)
+        previous = groups
+        groups = _assign(points, centres, anchors)
         if np.array_equal(previous, groups):
             break
     return groups
 
 
 def _farthest_points(points: Array, n: int, first: int) -> Ints:
-    chosen, distance = [first], np.full(len(points), np.inf)
+    chosen = [first]
+    distance = np.full(len(points), np.inf)
     axes = np.ascontiguousarray(points.T)
     while len(chosen) < n:
         np.minimum(distance, np.square(axes - points[chosen[-1], :, None]).sum(0), out=distance)

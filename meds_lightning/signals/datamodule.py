@@ -26,7 +26,8 @@ class SignalDataModule(DataModule[SignalDataset]):
     @arguments_of(SignalFrontEnd)
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(SignalFrontEnd, *args, **kwargs)
-        if isinstance(given := self.front_end.preparation.patches, Assignment):
+        given = self.front_end.preparation.patches
+        if isinstance(given, Assignment):
             self.hparams["patches"] = given.patches.tolist()  # Whatever kind of array it was.
         vars(self).update(window=self.front_end.window, stride=self.front_end.stride)
 

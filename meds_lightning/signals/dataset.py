@@ -116,7 +116,8 @@ class SignalDataset(BatchDataset[SignalBatch]):
         facts = self.subject_index, self.run_index, *self._details.targets.contents()
         found = digest(np.frombuffer(sources, np.uint8), *facts)
         samples = f"{len(self)} ({found})"
-        if n := self._details.n_flattened:
+        n = self._details.n_flattened
+        if n:
             samples += f", with {n:,} nearly constant channel(s) set to 0"
         return {"samples": samples, "window": self.window, "stride": self.stride}
 

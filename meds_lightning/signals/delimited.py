@@ -20,7 +20,8 @@ class DelimitedText:
     """The separator is the one that the last line has: a tab, `;`, `|`, a comma, or else spaces."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lines = path, _read_lines(path)
+        self._path = path
+        self._lines = _read_lines(path)
         last = self._lines[-1][1]
         self._separator = separator = next((mark for mark in "\t;|," if mark in last), " ")
         if separator in last.strip(" "):  # In a single column, an empty line is a missing value.
@@ -72,6 +73,7 @@ def _read_lines(path: Path) -> list[tuple[int, str]]:
         lines = enumerate(path.read_text("utf-8-sig").rstrip("\n ").split("\n"), 1)
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if found := list(dropwhile(lambda at: not at[1].strip() or _COMMENT.match(at[1]), lines)):
+    found = list(dropwhile(lambda at: not at[1].strip() or _COMMENT.match(at[1]), lines))
+    if found:
         return found
     raise DataError(f"{path} holds no values. Write it again, or move it away.")

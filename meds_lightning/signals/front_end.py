@@ -82,7 +82,8 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
             tasks: Names, each for a path, Labels or Survival. A table has `subject_id`, any of the
                 pattern's other names, and the labels. A window has the labels of its run.
         """
-        runs, self.tasks = RunPattern.checked(pattern), checked_tasks(tasks)
+        runs = RunPattern.checked(pattern)
+        self.tasks = checked_tasks(tasks)
         self.named_tensors = tensor_names((*_RESERVED, *runs.names), self.tasks)
         super().__init__(data_dir, **shared)
         checked = check_patches(patches)
@@ -129,7 +130,8 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
                 ShiftWarning,
                 stacklevel=2,
             )
-        then, now = facts.get("repetition_times"), list(self.prepared.repetition_times)
+        then = facts.get("repetition_times")
+        now = list(self.prepared.repetition_times)
         if then and not set(now) <= set(then):
             warnings.warn(
                 f"The checkpoint was trained on repetition times of {then} s, and these runs have "
@@ -146,7 +148,8 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
 
     def _make_dataset(self, split: str, training: bool) -> SignalDataset:
         data = self.prepared
-        entries, rows = data.of(split), data.rows_of(split)
+        entries = data.of(split)
+        rows = data.rows_of(split)
         n_flattened = sum(entry.result["flattened"] for entry in entries.values())
         targets = Targets(data.labels.frame.select(pl.all().gather(rows)), self.info)
         self._found_in(split, targets.findings(f"the {split} runs"))

@@ -72,11 +72,13 @@ class Edge:
 
     def _verdict(self) -> bool | None:
         numbers = [number(cell) for cell in self.cells]
-        if words := [c for c, found in zip(self.cells, numbers, strict=True) if found is None]:
+        words = [c for c, found in zip(self.cells, numbers, strict=True) if found is None]
+        if words:
             if any(found is not None and math.isfinite(found) for found in numbers):
                 return False  # To be refused, with the cell that is no number.
             return None if all(map(_VALUE_AS_TEXT.fullmatch, words)) else True
-        values, beside = (np.array([*map(number, c)], float) for c in (self.cells, self.neighbours))
+        values = np.array([*map(number, self.cells)], float)
+        beside = np.array([*map(number, self.neighbours)], float)
         if not (len(values) and len(beside) and np.isfinite(values).all()):
             return False
         if self.corner is not None and _INDEX_NAME.fullmatch(self.corner):

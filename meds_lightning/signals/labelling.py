@@ -57,10 +57,13 @@ class TaskTables:
         """`runs` has `subject_id` and the pattern's `names`, which map to their BIDS keys."""
         if not self.tasks:
             return RunLabels(pl.DataFrame(), {})
-        keys, frames, n_without_run = ["subject_id", *names], {}, dict.fromkeys(self.tasks, 0)
+        keys = ["subject_id", *names]
+        frames = {}
+        n_without_run = dict.fromkeys(self.tasks, 0)
         read = cache(partial(read_participants, optional=["prediction_time", *VALUE_COLUMNS]))
         for name in self.tasks:
-            tables, matched = list(self._tables(name, read, runs, names)), []
+            tables = list(self._tables(name, read, runs, names))
+            matched = []
             for table in tables:
                 own = table.columns[:-1]
                 matched.append(runs[keys].join(table, own))
@@ -83,7 +86,8 @@ class TaskTables:
         names: Mapping[str, str],
     ) -> Iterator[pl.DataFrame]:
         """For each file, the keys that it has and then the label, in the rows that have one."""
-        task, files = self.tasks[name], [read(path) for path in self.files[name]]
+        task = self.tasks[name]
+        files = [read(path) for path in self.files[name]]
         for file in files:
             _check_columns(file, task)
         for file, labels in zip(files, task.read(files), strict=True):

@@ -44,9 +44,11 @@ class Assignment:
             raise error(
                 f"{origin} is not valid: give one whole number for each channel, its patch."
             )
-        if not len(used := np.unique(array[array != -1])):
+        used = np.unique(array[array != -1])
+        if not len(used):
             raise error(f"{origin} is -1 throughout, which leaves out every channel.")
-        if len(gaps := np.flatnonzero(used != np.arange(len(used)))):
+        gaps = np.flatnonzero(used != np.arange(len(used)))
+        if len(gaps):
             problem = (
                 f"has the patch {used[0]:g}" if used[0] < 0 else f"leaves patch {gaps[0]} empty"
             )

@@ -41,7 +41,8 @@ class RunPattern:
                 f"pattern={value!r} is not valid: use a path below data_dir with {{subject}} and, "
                 "if subjects have several runs, other names, such as 'sub-{subject}/run-{run}.npy'."
             )
-        if taken := [name for name in _TAKEN if name in names]:
+        taken = [name for name in _TAKEN if name in names]
+        if taken:
             raise SettingError(
                 f"pattern={value!r} is not valid: {taken[0]!r} is the name of one of our own "
                 "columns. Call that placeholder something else."
@@ -62,7 +63,8 @@ class RunPattern:
         paths = filterfalse(is_table, self._walk(root, root, 1))
         runs = sorted(self._parse(path, root) for path in paths)
         if not runs:
-            example = f" It holds {name!r}, for one." if (name := _example(root)) else ""
+            name = _example(root)
+            example = f" It holds {name!r}, for one." if name else ""
             raise DataError(
                 f"No file in {root} matches pattern={self.text!r}.{example} A pattern is the whole "
                 "path below data_dir, and is literal text apart from names such as {subject}."
@@ -79,7 +81,8 @@ class RunPattern:
     def _walk(self, root: Path, folder: Path, depth: int) -> Iterator[Path]:
         """Enters only the folders that match: imaging studies keep thousands of other files."""
         parts = self.text.split("/")
-        part, so_far = parts[depth - 1], _compile("/".join(parts[:depth]))
+        part = parts[depth - 1]
+        so_far = _compile("/".join(parts[:depth]))
         try:
             paths = [folder / part]
             if _PLACEHOLDER.search(part):
@@ -114,7 +117,8 @@ class RunPattern:
 
 def _compile(text: str, lazy: bool = False) -> re.Pattern[str]:
     pieces = _PLACEHOLDER.split(text)
-    expression, seen = re.escape(pieces[0]), set()
+    expression = re.escape(pieces[0])
+    seen = set()
     for name, width, literal in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
         count = f"{{{width}}}" if width else "+?" if lazy else "+"
         expression += f"(?P={name})" if name in seen else f"(?P<{name}>[^/]{count})"

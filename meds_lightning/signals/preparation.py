@@ -85,7 +85,8 @@ class SignalPreparation:
 def _check_channels(results: dict[Path, dict[str, Any]], assignment: Assignment | None) -> None:
     """Refuse the first run whose channels are not those of most."""
     counts = {path: result["n_channels"] for path, result in results.items()}
-    if pair := _odd_and_usual(counts):
+    pair = _odd_and_usual(counts)
+    if pair:
         odd, usual = pair
         raise DataError(
             f"{odd} has {counts[odd]:,} channels, and {usual} has {counts[usual]:,}. All runs need "
@@ -94,7 +95,8 @@ def _check_channels(results: dict[Path, dict[str, Any]], assignment: Assignment 
     keys: dict[Any, str] = {path: result["channel_key"] for path, result in results.items()}
     if assignment:
         keys[assignment.origin] = assignment.channel_key or ""
-    if pair := _odd_and_usual({where: key for where, key in keys.items() if key}):
+    pair = _odd_and_usual({where: key for where, key in keys.items() if key})
+    if pair:
         raise DataError(
             f"{pair[0]} and {pair[1]} differ in the names, the vertices or the order of their "
             "channels. Save all with the same channels, in one order."

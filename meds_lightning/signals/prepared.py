@@ -202,7 +202,8 @@ class PreparedSignals:
             yield Finding("duplicates", ALL, copies["sha256"].n_unique(), text, LeakageWarning)
 
     def _count_changes(self) -> Tally:
-        tally, results = Tally(), [entry.result for entry in self.entries]
+        tally = Tally()
+        results = [entry.result for entry in self.entries]
         for result in results:
             for what in result["left_out"]:
                 tally.note(1, f"run(s) read without {what}")

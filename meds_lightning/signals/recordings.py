@@ -130,7 +130,8 @@ def _open_cifti(path: Path) -> Recording:
     with reading(path, "CIFTI-2"), path.open("rb") as file:
         # Not `nibabel.load`, whose copy of the header takes as long as reading all the values.
         header = nibabel.Nifti2Header.from_fileobj(file, check=False)
-        if not (found := [each for each in header.extensions if each.get_code() == _CIFTI_CODE]):
+        found = [each for each in header.extensions if each.get_code() == _CIFTI_CODE]
+        if not found:
             raise DataError(f"{path} has no CIFTI-2 header. Convert it with wb_command.")
         matrix = found[0].get_content().matrix
         kinds = [matrix.get_index_map(axis).indices_map_to_data_type for axis in (0, 1)]

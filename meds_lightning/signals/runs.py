@@ -48,7 +48,8 @@ class RunCache:
         """The entry of each run, built first if it has to be."""
         files = dict(zip(runs, cache.fingerprint(run.path for run in runs), strict=True))
         found = {run: cache.find(_KIND, **self._key(run, files[run])) for run in runs}
-        if missing := [run for run in runs if found[run] is None]:
+        missing = [run for run in runs if found[run] is None]
+        if missing:
             known = self._known_origins()
             tasks = [partial(self._entry, run, files[run]) for run in missing]
             with open_executor(executor) as pool:

@@ -32,7 +32,8 @@ def tokenize(recording: Recording, patches: Ints | None, tokens: Array, path: Pa
     Those that are constant but for rounding also count as `flattened`.
     """
     sums = None if patches is None else np.zeros(tokens.shape[::-1])
-    tally, first = Tally(), 0
+    tally = Tally()
+    first = 0
     for block in recording.blocks():
         channels = np.arange(first, first + len(block))
         first += len(block)

@@ -35,7 +35,8 @@ def plain_numbers(cells: pl.Series, has_semicolons: bool) -> pl.Series:
     marked = cells.filter(cells.str.contains(r"^[-+]?[\d.,]*[.,][\d.,]*([eE][-+]?\d+)?$"))
     if marked.is_empty():
         return cells
-    fits_point, fits_comma = (marked.str.contains(f).all() for f in (_WITH_POINT, _WITH_COMMA))
+    fits_point = marked.str.contains(_WITH_POINT).all()
+    fits_comma = marked.str.contains(_WITH_COMMA).all()
     if fits_point and fits_comma:  # Every mark has three digits after it, as in 1,234.
         usual = "," if has_semicolons else "."
         odd = marked.filter(~marked.str.contains(usual, literal=True))
@@ -64,7 +65,9 @@ def iso_times(cells: pl.Series) -> pl.Series:
         found = f"{cells.filter(~has_year)[0]!r}, whose year has no century"
         raise UnclearCellsError(found, _ISO)
 
-    first, second, third = pl.col("first"), pl.col("second"), pl.col("third")
+    first = pl.col("first")
+    second = pl.col("second")
+    third = pl.col("third")
     readings = parts.select(
         year_first=_date(first, second, third),
         day_first=_date(third, second, first),
@@ -77,7 +80,8 @@ def iso_times(cells: pl.Series) -> pl.Series:
         found = f"{odd[0]!r}, which is no date in the order of day, month and year that most have"
         raise UnclearCellsError(found, _ISO)
     one, other = fitting[0], fitting[-1]
-    if (differs := one != other).any():
+    differs = one != other
+    if differs.any():
         at = differs.arg_true()[0]
         found = (
             f"{cells[at]!r}, which may be {one[at]:%d %B %Y} or {other[at]:%d %B %Y}, as no row "
@@ -98,7 +102,8 @@ def _date(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
 
 def _time_of_day() -> pl.Expr:
     """What follows the date in an ISO time."""
-    hour, half = pl.col("hour").cast(pl.Int64).fill_null(0), pl.col("half").str.to_lowercase()
+    hour = pl.col("hour").cast(pl.Int64).fill_null(0)
+    half = pl.col("half").str.to_lowercase()
     is_on_a_dial = half.is_not_null() & (hour <= 12)
     hour = pl.when(is_on_a_dial).then(hour % 12 + 12 * (half == "pm")).otherwise(hour)
     return pl.format(

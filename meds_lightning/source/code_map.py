@@ -61,7 +61,8 @@ class CodeMap:
             "keep its name, repeat that in 'to'": pl.col("to").is_null() & _CONVERTS,
         }
         for fault, where in faults.items():
-            if len(found := table.filter(where)):
+            found = table.filter(where)
+            if len(found):
                 raise DataError(f"{path} lists the code {found['code'][0]!r} {fault}.")
         return cls(table.sort("code"))
 
@@ -69,7 +70,8 @@ class CodeMap:
         """Each row is mapped once: A to B and B to C make B of A."""
         rules = self._rules(rows.codes)
         value = rows.value
-        if len(at := np.flatnonzero(rows.have(rules["converts"]))):
+        at = np.flatnonzero(rows.have(rules["converts"]))
+        if len(at):
             factor, offset = (rules[name].to_numpy().take(rows.code[at]) for name in _NEUTRAL)
             value = value.copy()
             with np.errstate(over="ignore"):
@@ -81,7 +83,8 @@ class CodeMap:
 
     def count_changes(self, rows: CodedRows) -> dict[str, int]:
         """What `apply` does to these rows, as counts for the report."""
-        rules, has_value = self._rules(rows.codes), ~np.isnan(rows.value)
+        rules = self._rules(rows.codes)
+        has_value = ~np.isnan(rows.value)
         is_dropped = rows.have(rules["to"].is_null())
         n_overflowed = (has_value & ~is_dropped).sum() - (~np.isnan(self.apply(rows).value)).sum()
         counts = {

@@ -56,7 +56,8 @@ class CodedRows:
         at = first = 0
         for piece in pieces:
             numbers[first:].take(piece.code, out=code[at : at + len(piece)], mode="clip")
-            at, first = at + len(piece), first + len(piece.codes)
+            at = at + len(piece)
+            first = first + len(piece.codes)
         value = np.concatenate([piece.value for piece in pieces])
         extras = [piece.extra for piece in pieces if piece.extra is not None]
         extra = stacked(extras) if extras else None
@@ -68,7 +69,9 @@ class CodedRows:
             order = np.lexsort((time, subject))
             rows = ranges(offsets(size)[order], size[order])
             subject, time, size = subject[order], time[order], size[order]
-            code, value, extra = code[rows], value[rows], None if extra is None else extra[rows]
+            code = code[rows]
+            value = value[rows]
+            extra = None if extra is None else extra[rows]
         return cls(Timeline.of(subject, time, offsets(size)), codes, code, value, extra)
 
     def to_frame(self) -> pl.DataFrame:
@@ -121,7 +124,8 @@ class CodedRows:
         new = (timeline.rows[event] if at is None else at) + np.arange(len(token))
         is_old = np.ones(len(self) + len(token), bool)
         is_old[new] = False
-        code, value = np.empty(len(is_old), np.int64), np.full(len(is_old), np.nan, np.float32)
+        code = np.empty(len(is_old), np.int64)
+        value = np.full(len(is_old), np.nan, np.float32)
         code[is_old], code[new] = self.code, token + len(self.codes)
         if not np.isnan(self.value).all():  # After bins, none is left.
             value[is_old] = self.value

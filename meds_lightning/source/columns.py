@@ -31,13 +31,15 @@ def id_column(names: list[str]) -> str:
 
 
 def require(path: Path, names: list[str], *required: str) -> None:
-    if missing := [name for name in required if name not in names]:
+    missing = [name for name in required if name not in names]
+    if missing:
         hint = " In a CSV file, one line names the columns, with , ; | or tabs between them."
         raise DataError(
             f"{path} has no {' or '.join(map(repr, missing))} column. It has {names}. "
             f"Rename or add the column, or move the file away.{hint * is_csv(path)}"
         )
-    if repeated := [name for name in required if names.count(name) > 1]:
+    repeated = [name for name in required if names.count(name) > 1]
+    if repeated:
         raise DataError(f"{path} has two columns called {repeated[0]!r}. Remove one.")
 
 
@@ -79,7 +81,8 @@ class Columns:
         if not self._is_csv:
             return values
         values = values.cast(pl.String)
-        if len(errors := values.filter(values.str.contains(cells.FORMULA_ERROR))):
+        errors = values.filter(values.str.contains(cells.FORMULA_ERROR))
+        if len(errors):
             self._refuse(name, f"{errors[0]!r}, a spreadsheet's error", "a value, or leave it out")
         return values.set(values.str.contains(cells.MISSING).fill_null(False), None)
 
@@ -92,7 +95,8 @@ class Columns:
         name = id_column(self.table.column_names)
         if not self._is_csv and (text := self._decoded(name)).dtype == pl.String:
             ids = self._parsed(text, pl.Int64, "64-bit integers, the same in every file")
-            if len(odd := text.filter(ids.cast(pl.String) != text)):  # "007" may not be subject 7.
+            odd = text.filter(ids.cast(pl.String) != text)
+            if len(odd):  # "007" may not be subject 7.
                 self._refuse(name, f"text such as {odd[0]!r}", "64-bit integers")
         else:
             ids = self.integers(name)
@@ -128,7 +132,8 @@ class Columns:
         if values.dtype.is_nested():
             self._refuse(name, f"values of type {values.dtype}", "true and false")
         words = values.cast(pl.String).str.to_lowercase()
-        if len(others := values.filter(~words.is_in(list(_TRUTH)))):
+        others = values.filter(~words.is_in(list(_TRUTH)))
+        if len(others):
             self._refuse(name, repr(others[0]), "true and false, or 1 and 0")
         return words.is_in([word for word, truth in _TRUTH.items() if truth])
 

@@ -16,7 +16,8 @@ _REMEDY = "Rename the column, or write it the same way in every file."
 
 def common_schema(by_file: RunsByFile) -> pl.Schema:
     """A column beyond the standard ones that has a zone in any file is in UTC."""
-    common, zoned = pl.DataFrame(), set[str]()
+    common = pl.DataFrame()
+    zoned = set[str]()
     for path, runs in by_file.items():
         zoned |= _zoned_columns(path)
         try:
@@ -28,7 +29,8 @@ def common_schema(by_file: RunsByFile) -> pl.Schema:
             ) from error
     schema = common.schema
     for name in zoned - set(ROW_SCHEMA):
-        if isinstance(kind := schema.get(name), pl.Datetime):
+        kind = schema.get(name)
+        if isinstance(kind, pl.Datetime):
             schema[name] = pl.Datetime(kind.time_unit, "UTC")
     return schema
 

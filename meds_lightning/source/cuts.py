@@ -22,7 +22,8 @@ class Cuts:
     @classmethod
     def of(cls, members: pl.DataFrame) -> "Cuts":
         """From `subject_id` and `until`."""
-        ids, until = members["subject_id"].to_numpy(), members["until"]
+        ids = members["subject_id"].to_numpy()
+        until = members["until"]
         if until.null_count() == len(until):
             return cls(ids)
         return cls(ids, until.to_physical().fill_null(np.iinfo(np.int64).max).to_numpy())

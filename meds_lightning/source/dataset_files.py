@@ -62,7 +62,8 @@ def find_dataset_files(data_dir: Path) -> DatasetFiles:
             f"{data_dir} is above the dataset {below[0].parent.parent}, whose split file would be "
             "ignored. Point data_dir at that dataset."
         )
-    codes_file, about_file = _first(roots, ["codes.parquet"]), _first(roots, ["dataset.json"])
+    codes_file = _first(roots, ["codes.parquet"])
+    about_file = _first(roots, ["dataset.json"])
     return DatasetFiles(shards, split_file, codes_file, about_file)
 
 
@@ -78,7 +79,8 @@ def find_rows_as_text(data_dir: Path) -> list[Path]:
     def share_found(cells: list[str]) -> float:
         return sum(not names.isdisjoint(map(bare_name, cells)) for names in wanted) / len(wanted)
 
-    top, found = _top(data_dir), []
+    top = _top(data_dir)
+    found = []
     for path in find_files(top, CSV, "data_dir") if top.is_dir() else []:
         names = read_header(path, share_found)
         is_labels = "predictiontime" in map(bare_name, names)

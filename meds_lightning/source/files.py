@@ -43,7 +43,8 @@ def find_files(root: Path, suffixes: tuple[str, ...], argument: str) -> list[Pat
     found: list[Path] = []
     visited = set()
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        if (real := Path(folder).resolve()) in visited:  # A link to a folder that was seen.
+        real = Path(folder).resolve()
+        if real in visited:  # A link to a folder that was seen.
             folders.clear()
             continue
         visited.add(real)
@@ -52,7 +53,8 @@ def find_files(root: Path, suffixes: tuple[str, ...], argument: str) -> list[Pat
         paths = [Path(folder, name) for name in names if not name.startswith(".")]
         wanted = [path for path in paths if path.name.lower().endswith(suffixes)]
         maybe_folders = [path for path in paths if not path.suffix]
-        if broken := [path for path in wanted + maybe_folders if not path.exists()]:
+        broken = [path for path in wanted + maybe_folders if not path.exists()]
+        if broken:
             raise MissingPathError(f"{broken[0]} is a link to nothing. Restore it or remove it.")
         found += wanted
     return sorted(found)
@@ -105,7 +107,8 @@ def read_table(
     else:
         with open_parquet(path) as file:
             table = file.read(use_threads=False)
-    given, known = table.column_names, [name for names in (*choices, optional) for name in names]
+    given = table.column_names
+    known = [name for names in (*choices, optional) for name in names]
     spellings = {bare_name(name): name for name in known if name not in given}
     renamed = table.rename_columns([spellings.get(bare_name(name), name) for name in given])
     return renamed.replace_schema_metadata(table.schema.metadata)

@@ -35,7 +35,8 @@ def fold(
     room = _BATCH_ROWS
     for frame in frames:
         held.append(frame)
-        if (room := room - len(frame)) < 0:
+        room -= len(frame)
+        if room < 0:
             held = [combine(held)]
             room = max(len(held[0]), _BATCH_ROWS)
     return combine(held)

@@ -98,7 +98,8 @@ def ingest(
 
     hashes = {name: shard.file.sha256 for name, shard in shards.items()}
     settings: dict[str, Any] = {"version": VERSION, "columns": extra}
-    if names := next(iter(shards.values())).modifiers:
+    names = next(iter(shards.values())).modifiers
+    if names:
         settings[modifiers.SETTING] = list(names)
     return Ingested(
         cache.entry("rows", settings=settings, sources=hashes, origin=origin, build=build)
@@ -112,7 +113,8 @@ def _build(
     workspace: Workspace,
     executor: Executor,
 ) -> dict[str, Any]:
-    if not (runs := _read_shards(shards, extra, workspace, executor)):
+    runs = _read_shards(shards, extra, workspace, executor)
+    if not runs:
         raise DataError(f"The shards in {origin} have no rows. Check what wrote them.")
     paths = {name: shards[name].file.path for name in runs}
     counts = {name: count_rows(own, paths[name]) for name, own in runs.items()}
@@ -149,9 +151,11 @@ def _read_shards(
         segments = shard.segments(extra)
         is_small = sum(segment.n_runs for segment in segments) == 1
         for segment in segments:
-            paths, task = run_paths(workspace.scratch, number, segment), sort_segment
+            paths = run_paths(workspace.scratch, number, segment)
+            task = sort_segment
             if is_small:
-                paths, task = (workspace.root / f"{number:05}.safetensors",), _only_part
+                paths = (workspace.root / f"{number:05}.safetensors",)
+                task = _only_part
             tasks[paths] = partial(task, segment)
             runs.setdefault(name, []).extend(paths)
     workspace.make_groups(tasks, executor, "Reading shards")
@@ -187,7 +191,8 @@ def _refuse_divided_subjects(
     counts: Mapping[str, pl.DataFrame], paths: Mapping[str, Path], origin: Path
 ) -> None:
     found = pl.concat([own.with_columns(shard=pl.lit(name)) for name, own in counts.items()])
-    if len(twice := found.filter(pl.col("subject_id").is_duplicated()).sort("subject_id", "shard")):
+    twice = found.filter(pl.col("subject_id").is_duplicated()).sort("subject_id", "shard")
+    if len(twice):
         raise DataError(
             f"Subject {twice['subject_id'][0]} is in two shards, {paths[twice['shard'][0]]} and "
             f"{paths[twice['shard'][1]]}. If one is a copy, move it away. If they are of "

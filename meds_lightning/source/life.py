@@ -22,7 +22,8 @@ def start_of_record(rows: CodedRows, birth: str = BIRTH) -> Ints:
 
     Birth includes the rows that are stamped with its time, as sex and race are in OMOP.
     """
-    timeline, births = rows.timeline, events_with(rows, birth)
+    timeline = rows.timeline
+    births = events_with(rows, birth)
     events, n_births = np.unique(births, return_counts=True)
     is_other = timeline.time != timeline.for_events(timeline.first_time(births))
     is_other[events] &= timeline.rows[events + 1] - timeline.rows[events] > n_births

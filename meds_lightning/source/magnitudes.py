@@ -43,7 +43,8 @@ class Histogram(NamedTuple):
 
     def count_on_second_scale(self) -> int:
         """The size of the smaller group, if there are two tight ones and nearly nothing between."""
-        n, below = self.n.sum(), self.n.cumsum()
+        n = self.n.sum()
+        below = self.n.cumsum()
         cuts = np.flatnonzero((below >= 0.1 * n) & (below <= 0.9 * n))
         for cut in self.bin[cuts[self.bin[cuts] > 0]]:
             is_between = (self.bin > cut) & (self.bin <= cut + _BINS_PER_DOUBLING)
@@ -70,7 +71,8 @@ def histograms(rows: CodedRows) -> pl.DataFrame:
     high_bits = value.view(np.uint32) >> 21
     codes, code = renumber(rows.code.take(at), len(rows.codes))
     patterns, pattern = renumber(high_bits, 2 * _NEGATIVE)
-    cell, size = code * len(patterns) + pattern, len(codes) * len(patterns)
+    cell = code * len(patterns) + pattern
+    size = len(codes) * len(patterns)
     cells, cell = renumber(cell, size) if size < 1 << 24 else np.unique(cell, return_inverse=True)
 
     own_code, own_pattern = np.divmod(cells, max(len(patterns), 1))

@@ -21,7 +21,8 @@ def read_split_file(path: Path, known: pl.Series | None = None) -> pl.DataFrame:
     frame = frame.filter(pl.col("split").str.strip_chars() != "")
     standard = standardize(frame["split"].unique())
     frame = frame.with_columns(pl.col("split").replace(standard)).unique().sort(pl.all())
-    if len(twice := frame.filter(pl.col("subject_id").is_duplicated())):
+    twice = frame.filter(pl.col("subject_id").is_duplicated())
+    if len(twice):
         subject = twice["subject_id"][0]
         raise DataError(
             f"{path} puts subject {subject} in two splits, {twice['split'][0]!r} and "

@@ -48,7 +48,8 @@ def modified_codes(columns: Columns, modifiers: Sequence[str]) -> tuple[pl.Serie
     for name in reversed(values):
         last = "//" + pl.col(name)
         suffix = pl.coalesce("//" + pl.col(name).fill_null("UNK") + suffix, last)
-    text, suffix = pl.lit(codes.gather(distinct["code"])), suffix.fill_null("")
+    text = pl.lit(codes.gather(distinct["code"]))
+    suffix = suffix.fill_null("")
     folded = pl.when(text.str.ends_with(suffix)).then(text).otherwise(text + suffix)
     words, number = factorize(distinct.select(folded).to_series())
     numbered = distinct.with_columns(number=number)

@@ -48,8 +48,11 @@ def respelled(
             found[decoration.sub("", name, count=1)].append(name)
         return found
 
-    theirs, ours = set(listed.drop_nulls()), set(known)
-    rows, runs, spellings = by_bare_id(theirs - ours), by_bare_id(ours - theirs), {}
+    theirs = set(listed.drop_nulls())
+    ours = set(known)
+    rows = by_bare_id(theirs - ours)
+    runs = by_bare_id(ours - theirs)
+    spellings = {}
     for bare in sorted(rows.keys() & runs.keys()):
         if len(rows[bare]) + len(runs[bare]) > 2:
             raise DataError(

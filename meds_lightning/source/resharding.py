@@ -65,7 +65,8 @@ def reshard(source: Path, out: Path) -> Resharded:
 
     `out` appears whole or not at all.
     """
-    if as_text := find_rows_as_text(source):
+    as_text = find_rows_as_text(source)
+    if as_text:
         raise DataError(
             f"{as_text[0]} holds rows as text, which would be left out. Save it as parquet, with "
             "timestamps in 'time', and move the text file away."
@@ -79,16 +80,20 @@ def _write(
     source: Path, files: DatasetFiles, workspace: Workspace, out: Path, executor: Executor
 ) -> Resharded:
     by_file = sort_files(list(files.shards.values()), workspace, executor)
-    if not (runs := [run for own in by_file.values() for run in own]):
+    runs = [run for own in by_file.values() for run in own]
+    if not runs:
         raise DataError(f"The files in {source} have no rows. Check what wrote them.")
-    tally, counts = tally_of(by_file), count_rows(runs, source)
+    tally = tally_of(by_file)
+    counts = count_rows(runs, source)
     _check_joined(by_file, tally)
     _write_metadata(files, by_file, out)
     if not files.split_file and files.folder_splits() and not _named_splits(files):
         tally.note(len(files.folder_splits()), "file(s) named like a split, but not taken for one")
-    merges, schema = plan_merges(runs, counts), common_schema(by_file)
+    merges = plan_merges(runs, counts)
+    schema = common_schema(by_file)
     refuse_lossy_types(by_file, schema)
-    (data := out / meds.data_subdirectory).mkdir()
+    data = out / meds.data_subdirectory
+    data.mkdir()
     paths = (data / f"{number:05}.parquet" for number in range(len(merges)))
     write = partial(write_shard, schema=schema, zoned=bool(times_are_zoned(tally)))
     run_all([partial(write, *it) for it in zip(merges, paths, strict=True)], executor, "Writing")
@@ -102,7 +107,8 @@ def sort_files(
     modifiers: Mapping[Path, tuple[str, ...]] | None = None,
 ) -> RunsByFile:
     """A file's `modifiers` become part of its codes."""
-    files, modifiers = executor.map(Fingerprint.of, paths), modifiers or {}
+    files = executor.map(Fingerprint.of, paths)
+    modifiers = modifiers or {}
     shards = [Shard(file, modifiers.get(file.path, ())) for file in files]
     extra: list[str] = []
     for names in map(Shard.column_names, shards):
@@ -166,7 +172,8 @@ def _as_meds(rows: pl.DataFrame) -> pa.Table:
 
 
 def _write_metadata(files: DatasetFiles, by_file: RunsByFile, out: Path) -> None:
-    codes, about = out / meds.code_metadata_filepath, out / meds.dataset_metadata_filepath
+    codes = out / meds.code_metadata_filepath
+    about = out / meds.dataset_metadata_filepath
     codes.parent.mkdir(parents=True)
     if files.codes_file:
         shutil.copyfile(files.codes_file, codes)
@@ -177,9 +184,11 @@ def _write_metadata(files: DatasetFiles, by_file: RunsByFile, out: Path) -> None
         pq.write_table(pa.table({"code": names, **blank}, meds.CodeMetadataSchema.schema()), codes)
     about.write_bytes(files.about_file.read_bytes() if files.about_file else _about())
     for path in _other_metadata(files):
-        if not (copy := about.with_name(path.name)).exists():
+        copy = about.with_name(path.name)
+        if not copy.exists():
             shutil.copyfile(path, copy)
-    if (splits := read_splits(files, by_file)) is not None:
+    splits = read_splits(files, by_file)
+    if splits is not None:
         table = splits.to_arrow().cast(meds.SubjectSplitSchema.schema())
         pq.write_table(table, out / meds.subject_splits_filepath)
 
@@ -221,7 +230,8 @@ def read_splits(files: DatasetFiles, by_file: RunsByFile) -> pl.DataFrame | None
     if not named.keys() & by_file.keys():
         return None
     splits = fold(members(), lambda batch: pl.concat(batch).unique()).sort(pl.all())
-    if len(twice := splits.filter(pl.col("subject_id").is_duplicated())):
+    twice = splits.filter(pl.col("subject_id").is_duplicated())
+    if len(twice):
         raise DataError(
             f"Subject {twice['subject_id'][0]} has rows in the folders of two splits, "
             f"{twice['split'][0]!r} and {twice['split'][1]!r}. Add a split file that gives each "

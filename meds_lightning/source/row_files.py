@@ -65,13 +65,18 @@ class RowFile:
         """The rows of the subjects at these positions."""
         events, in_events = _bounds(self.array(SUBJECT_END), subjects)
         rows, in_rows = _bounds(self.array(EVENT_END), in_events)
-        ids, time = self.array(SUBJECT_ID)[subjects], self.array(EVENT_TIME)[in_events]
-        codes, code = self._table(_CODES), self.array(_CODE)[in_rows].astype(np.int64)
+        ids = self.array(SUBJECT_ID)[subjects]
+        time = self.array(EVENT_TIME)[in_events]
+        codes = self._table(_CODES)
+        code = self.array(_CODE)[in_rows].astype(np.int64)
         value = self.array(_VALUE)[in_rows]
         if len(code) < len(self.array(_CODE)):
             used, code = renumber(code, len(codes))
             # Copies, so that a merge of many files' slices keeps none of them mapped.
-            codes, ids, time, value = codes.take(used), ids.copy(), time.copy(), value.copy()
+            codes = codes.take(used)
+            ids = ids.copy()
+            time = time.copy()
+            value = value.copy()
         extra = _frame(self._table(_EXTRA)[in_rows]) if _EXTRA in self._file.arrays else None
         timeline = Timeline(ids, events, time, rows)
         return CodedRows(timeline, _frame(codes).to_series(), code, value, extra)

@@ -67,7 +67,8 @@ class Shard:
             first = group
             if size and segments and segments[-1].n_rows + size <= PART_ROWS:
                 last = segments.pop()
-                first, size = last.groups.start, last.n_rows + size
+                first = last.groups.start
+                size = last.n_rows + size
             if size:
                 groups = range(first, group + 1)
                 segments.append(Segment(self, groups, size, count_parts(size), tuple(extra)))
@@ -89,7 +90,8 @@ class Segment:
         n_read = 0
         with closing(self.chunks()) as chunks:
             for run in range(1, self.n_runs + 1):
-                pieces, tally = [CodedRows.empty(np.zeros(0, np.int64))], Tally()
+                pieces = [CodedRows.empty(np.zeros(0, np.int64))]
+                tally = Tally()
                 while n_read < self.n_rows * run // self.n_runs:
                     pieces.append(
                         checked_rows(next(chunks), self.extra, tally, self.shard.modifiers)
@@ -119,12 +121,15 @@ class Segment:
 def checked_rows(
     columns: Columns, extra: Sequence[str], tally: Tally, modifiers: Sequence[str] = ()
 ) -> CodedRows:
-    names, n_rows = columns.table.column_names, len(columns.table)
+    names = columns.table.column_names
+    n_rows = len(columns.table)
     timeline = Timeline.of(columns.subject_ids().to_numpy(), times_of(columns.times("time")))
-    value, n_missing = np.full(n_rows, np.nan, np.float32), n_rows
+    value = np.full(n_rows, np.nan, np.float32)
+    n_missing = n_rows
     if "numeric_value" in names:
         floats = columns.floats("numeric_value")
-        value, n_missing = floats.to_numpy(), floats.null_count()
+        value = floats.to_numpy()
+        n_missing = floats.null_count()
     n_non_finite = n_rows - n_missing - int(np.count_nonzero(np.isfinite(value)))
     if n_non_finite:
         value = np.where(np.isfinite(value), value, np.float32("nan"))

@@ -48,7 +48,8 @@ def count_rows(runs: Sequence[Path], where: Path) -> pl.DataFrame:
         return pl.concat(counts).group_by("subject_id").sum().sort("subject_id")
 
     counts = fold((RowFile(run).count_rows() for run in runs), add_up)
-    if len(huge := counts.filter(pl.col("n_rows") > MAX_SUBJECT_ROWS)):
+    huge = counts.filter(pl.col("n_rows") > MAX_SUBJECT_ROWS)
+    if len(huge):
         raise DataError(
             f"Subject {huge['subject_id'][0]} has {huge['n_rows'][0]:,} rows in {where}, and the "
             f"limit is {MAX_SUBJECT_ROWS:,}. Thin them out."
@@ -58,7 +59,8 @@ def count_rows(runs: Sequence[Path], where: Path) -> pl.DataFrame:
 
 def tally_of(runs: RunsByFile) -> Tally:
     """Over all files, which must agree on whether times have a zone."""
-    total, kinds = Tally(), dict[bool, Path]()
+    total = Tally()
+    kinds = dict[bool, Path]()
     for path, own in runs.items():
         of_file = Tally.of(*(RowFile(run).facts for run in own))
         total.include(of_file.to_list())

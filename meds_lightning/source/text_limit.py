@@ -33,7 +33,8 @@ class TextLimit:
     ) -> Self:
         """Refuses at once if the file's footer shows that there is too much text."""
         text = [name for name in names if _is_text(file.schema_arrow.field(name).type)]
-        limit, stored = cls(path, text, n_parts * MAX_PART_BYTES), 0
+        limit = cls(path, text, n_parts * MAX_PART_BYTES)
+        stored = 0
         for group in map(file.metadata.row_group, groups):
             for chunk in map(group.column, range(group.num_columns)):
                 name = chunk.path_in_schema
@@ -52,7 +53,8 @@ class TextLimit:
                 self.room -= size
 
     def _check_length(self, name: str, n_bytes: int) -> None:
-        if n_bytes > (limit := _MAX_CODE_BYTES if name == "code" else _MAX_TEXT_BYTES):
+        limit = _MAX_CODE_BYTES if name == "code" else _MAX_TEXT_BYTES
+        if n_bytes > limit:
             remedy = "Put notes in text_value, under a short code" if name == "code" else "Cut it"
             raise DataError(
                 f"Column {name!r} of {self.path} has a text of {n_bytes:,} bytes or more, and the "

@@ -36,14 +36,13 @@ class Timeline:
         """From the subject and the time, or `NO_TIME`, of each row or each run of `bounds`."""
         starts = np.flatnonzero(run_starts(subject, time))
         rows = np.append(starts, len(time))
-        subject, time, rows = (
-            subject[starts],
-            time[starts],
-            rows if bounds is None else bounds[rows],
-        )
+        subject = subject[starts]
+        time = time[starts]
+        rows = rows if bounds is None else bounds[rows]
         first = np.flatnonzero(run_starts(subject))
         lacks_statics = time[first] != NO_TIME
-        events, at = np.append(first, len(time)) + offsets(lacks_statics), first[lacks_statics]
+        events = np.append(first, len(time)) + offsets(lacks_statics)
+        at = first[lacks_statics]
         time = np.insert(time, at, 0)
         time[events[:-1]] = 0
         return cls(subject[first], events, time, np.insert(rows, at, rows[at]))
@@ -96,7 +95,8 @@ class Timeline:
 
     def of_subjects(self, chosen: Array) -> "Timeline":
         kept = np.flatnonzero(self.for_events(chosen))
-        events, rows = offsets(np.diff(self.events)[chosen]), offsets(np.diff(self.rows)[kept])
+        events = offsets(np.diff(self.events)[chosen])
+        rows = offsets(np.diff(self.rows)[kept])
         return Timeline(self.subject_id[chosen], events, self.time[kept], rows)
 
     def with_rows(self, rows: Ints) -> Self:
@@ -104,12 +104,14 @@ class Timeline:
         stays = (rows[1:] > rows[:-1]) | ~self.is_timed
         if stays.all():
             return replace(self, rows=rows)
-        events, rows = offsets(stays)[self.events], rows[np.append(stays, True)]
+        events = offsets(stays)[self.events]
+        rows = rows[np.append(stays, True)]
         return replace(self, events=events, time=self.time[stays], rows=rows)
 
     def structure(self) -> dict[str, Array]:
         """The columns that make a file open with nested-ragged-tensors."""
-        if self.rows[-1] > (limit := np.iinfo(np.int32).max):
+        limit = np.iinfo(np.int32).max
+        if self.rows[-1] > limit:
             largest = self.subject_id[np.diff(self.subject_rows).argmax()]
             raise DataError(
                 f"Subject {largest} brings a shard to {self.rows[-1]:,} rows, and the limit is "
@@ -121,10 +123,8 @@ class Timeline:
     def time_columns(self) -> dict[str, Array]:
         """The columns of time as they are served, so that a batch needs no arithmetic."""
         later, gaps = self.gaps()
-        delta, flat_delta = (
-            np.zeros(len(self.time), np.float32),
-            np.zeros(self.rows[-1], np.float32),
-        )
+        delta = np.zeros(len(self.time), np.float32)
+        flat_delta = np.zeros(self.rows[-1], np.float32)
         delta[later] = flat_delta[self.rows[later]] = (gaps / DAY).astype(np.float32)
         return {
             EVENT_SIZE: np.diff(self.rows).astype(np.int32),

@@ -61,7 +61,8 @@ def assign_checked(split: Split, subjects: pl.DataFrame) -> pl.DataFrame:
     names = standardize(result["split"].cast(pl.String).drop_nulls().unique())
     if ALL in names.values():
         raise SettingError(f"A split is called {ALL!r}, which means every subject. Rename it.")
-    until, labels_until = time("until"), time("labels_until")
+    until = time("until")
+    labels_until = time("labels_until")
     assigned = result.select(
         pl.col("subject_id").cast(subjects["subject_id"].dtype),
         pl.col("split").cast(pl.String).replace(names),
@@ -70,7 +71,8 @@ def assign_checked(split: Split, subjects: pl.DataFrame) -> pl.DataFrame:
         labels_until=pl.coalesce(pl.when(until < labels_until).then(until), labels_until, until),
     )
     assigned = assigned.drop_nulls("split").unique().sort(pl.all())
-    if len(twice := assigned.filter(pl.col("subject_id").is_duplicated())):
+    twice = assigned.filter(pl.col("subject_id").is_duplicated())
+    if len(twice):
         raise SettingError(
             f"{name} puts subject {twice['subject_id'][0]} in two splits or periods, "
             f"{twice['split'][0]!r} and {twice['split'][1]!r}. Return one row for each subject."

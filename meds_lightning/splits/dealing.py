@@ -29,7 +29,10 @@ def deal(strata: pl.Series, weights: Sequence[float]) -> Ints:
     """
     exact = [Fraction(str(weight)) for weight in weights]
     whole = [int(each * math.lcm(*(w.denominator for w in exact))) for each in exact]
-    stratum, total, lost, sizes = _firsts(strata), sum(whole), [0] * len(whole), []
+    stratum = _firsts(strata)
+    total = sum(whole)
+    lost = [0] * len(whole)
+    sizes = []
     for n in np.unique(stratum, return_counts=True)[1].tolist():
         own = [n * weight // total for weight in whole]
         inexact = [part for part, weight in enumerate(whole) if n * weight % total]
@@ -63,7 +66,8 @@ def deal_groups(groups: pl.Series, strata: pl.Series, weights: Sequence[float]) 
         fullness = math.fsum(n * held[part][stratum] / size[stratum] for stratum, n in own.items())
         return max(excess, 0), fullness / shares[part]
 
-    chosen, n_left = np.zeros(len(members), np.int64), groups.n_unique()
+    chosen = np.zeros(len(members), np.int64)
+    n_left = groups.n_unique()
     cells = members.group_by("group", "stratum").len().sort("group", "stratum")
     for group, rows in groupby(cells.iter_rows(), itemgetter(0)):
         own = {stratum: n for _, stratum, n in rows}

@@ -154,7 +154,8 @@ class KFoldSplit(_SeededSplit):
             )
 
     def assign(self, subjects: pl.DataFrame) -> pl.DataFrame:
-        roles, given = {self.fold: TUNING}, pl.col("given_split").cast(pl.String)
+        roles = {self.fold: TUNING}
+        given = pl.col("given_split").cast(pl.String)
         if self.rotate_held_out:
             roles = {self.fold: HELD_OUT, (self.fold + 1) % self.n_folds: TUNING}
         if self.rotate_held_out or subjects["given_split"].is_null().all():

@@ -62,7 +62,8 @@ def read_groups(path: Path, ids: pl.Series) -> pl.Series:
 
 def read_values(columns: Columns, ids: pl.Series, argument: str) -> pl.Series:
     path, names = columns.path, columns.table.column_names
-    require(path, names, key := id_column(names))
+    key = id_column(names)
+    require(path, names, key)
     others = [name for name in names if name != key and not _PANDAS_INDEX.fullmatch(name)]
     if len(others) != 1:
         raise DataError(
@@ -74,13 +75,15 @@ def read_values(columns: Columns, ids: pl.Series, argument: str) -> pl.Series:
         raise DataError(f"Column {others[0]!r} of {path} holds {values.dtype}. Write plain values.")
     values = values.cast(pl.String).str.strip_chars().alias("value")
     table = pl.DataFrame([subject_ids(columns, ids), values]).drop_nulls().unique().sort(pl.all())
-    if len(twice := table.filter(pl.col("subject_id").is_duplicated())):
+    twice = table.filter(pl.col("subject_id").is_duplicated())
+    if len(twice):
         raise DataError(
             f"{path} gives subject {twice[0, 0]} two values, {twice[0, 1]!r} and {twice[1, 1]!r}. "
             f"Give each subject one row in {argument}."
         )
     found = _look_up(table, ids, path)
-    if len(missing := ids.filter(found.is_null())):
+    missing = ids.filter(found.is_null())
+    if len(missing):
         raise DataError(
             f"{argument} is {path}, which has no {others[0]} for {len(missing):,} subject(s) of "
             f"the data, such as {missing[0]}. Give every subject a row with a value. In a CSV "

@@ -44,8 +44,10 @@ class TemporalSplit(Split):
         self._gap()
 
     def assign(self, subjects: pl.DataFrame) -> pl.DataFrame:
-        tuning_from, held_out_from = self._time("tuning_from"), self._time("held_out_from")
-        trains, tunes = pl.col("first_time") < tuning_from, pl.col("first_time") < held_out_from
+        tuning_from = self._time("tuning_from")
+        held_out_from = self._time("held_out_from")
+        trains = pl.col("first_time") < tuning_from
+        tunes = pl.col("first_time") < held_out_from
         split = pl.when(trains).then(pl.lit(TRAIN)).when(tunes).then(pl.lit(TUNING))
         until = pl.when(trains).then(tuning_from).when(tunes).then(held_out_from)
         return subjects.drop_nulls("first_time").select(

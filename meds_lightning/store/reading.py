@@ -154,7 +154,8 @@ class Store:
 
     def events_after(self, events: Spans, times: Ints) -> Spans:
         """For a batch's worth of spans of timed events, the part of each that is after its time."""
-        views, pieces = self._columns[EVENT_TIME], events.pieces()
+        views = self._columns[EVENT_TIME]
+        pieces = events.pieces()
         where = zip(times.tolist(), *pieces, strict=True)
         start = np.array(
             [bisect(views[shard], time, *ends) for time, shard, *ends in where], np.int64
@@ -163,7 +164,8 @@ class Store:
 
     def measurements_of(self, events: Spans) -> Spans:
         """For a batch's worth of spans of events, the spans of their measurements."""
-        bounds, shards = self._columns[EVENT_END], events.shard.tolist()
+        bounds = self._columns[EVENT_END]
+        shards = events.shard.tolist()
 
         def first(event: Array) -> Array:
             pairs = zip(shards, event.tolist(), strict=True)

@@ -20,7 +20,8 @@ class OwnCallback(lightning.pytorch.Callback, pytorch_lightning.Callback):  # ty
         for callback in trainer.callbacks:
             if isinstance(callback, cls):
                 return callback
-        added, callbacks = cls(trainer), trainer.callbacks
+        added = cls(trainer)
+        callbacks = trainer.callbacks
         at = len(callbacks) - len(trainer.checkpoint_callbacks)
         # A new list, since a hook may be going through the old one.
         trainer.callbacks = [*callbacks[:at], added, *callbacks[at:]]

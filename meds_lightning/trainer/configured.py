@@ -142,7 +142,8 @@ class ConfiguredDataModule(  # type: ignore[misc]
             self.hparams.record({"seed": self.front_end.seed})
             if self._saved_names is not None:
                 self._saved_names.add("seed")
-        without, takes_any = {"executor"}, inspect.getfullargspec(type(self).__init__).varkw
+        without = {"executor"}
+        takes_any = inspect.getfullargspec(type(self).__init__).varkw
         if self._saved_names is not None and takes_any:  # It may pass some of ours on itself.
             without |= set(self._arguments) - self._saved_names
         self.hparams.seal(self._arguments, without)

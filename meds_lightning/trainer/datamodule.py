@@ -1,5 +1,6 @@
 """The base of our DataModules, and what it keeps in a checkpoint."""
 
+import tempfile
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from meds_lightning.cache import Access, check_replaceable, write_atomically
-from meds_lightning.errors import DataWarning, MismatchError
+from meds_lightning.cache.entries import hash_of
+from meds_lightning.cache.locks import locked
+from meds_lightning.errors import DataError, DataWarning, MismatchError, MissingPathError
 from meds_lightning.loading.front_end import D
 from meds_lightning.loading.identity import check_run, differences
 from meds_lightning.loading.stamp import Stamp, is_saved_fit
@@ -53,7 +56,8 @@ class DataModule(ServingDataModule[D], CheckpointData):  # type: ignore[misc]
         target = arguments.path("path", path)
         check_replaceable("path", target, "a saved fit", is_saved_fit)
         target.parent.mkdir(parents=True, exist_ok=True)
-        access, borrowed = self.front_end.access_in(target.parent), self.front_end.fitted_from
+        access = self.front_end.access_in(target.parent)
+        borrowed = self.front_end.fitted_from
         if borrowed:
             access &= Access.of([borrowed.holder], target.parent)
         write_atomically(target, self.front_end.prepared.stamp.private.fit, access)
@@ -75,7 +79,8 @@ class DataModule(ServingDataModule[D], CheckpointData):  # type: ignore[misc]
         front_end.guard.refuse(front_end.guard.judge_fit(stamp))
         front_end.compare(stamp.facts)
         front_end.follow(stamp.facts)
-        if "run" in state and (resume := self._resume_callback()):
+        resume = self._resume_callback() if "run" in state else None
+        if resume:
             check_run(state["run"], self._describe_run(resume))
             self._run = state["run"]
             resume.on_resuming = partial(self._continue_run, resume.trainer, state)
@@ -85,12 +90,18 @@ class DataModule(ServingDataModule[D], CheckpointData):  # type: ignore[misc]
             front_end.guard.enforce(front_end.guard.judge_inputs(stamp, warns=True), front_end.said)
 
     def _continue_run(self, trainer: Any, state: dict[str, Any], mark: Bookmark) -> None:
-        """A resumed job makes its loader anew, in an epoch in which the first job may not have."""
-        period, reload = trainer.reload_dataloaders_every_n_epochs, state.get("reload", {})
-        last = reload.get("last epoch", mark.epoch - mark.epoch % period if period else 0)
+        """Keep `reload_dataloaders_every_n_epochs` in step with the job that is resumed.
+
+        A resumed job makes its loader anew, in an epoch in which the first job may not have.
+        """
+        period = trainer.reload_dataloaders_every_n_epochs
+        reload = state.get("reload", {})
+        on_schedule = mark.epoch - mark.epoch % period if period else 0
+        last = reload.get("last epoch", on_schedule)
         is_reload_due = period and mark.step == 0 and mark.epoch - last >= period
         if not is_reload_due:
             check_run(state["run"], self._run or {})
+
         size = state["run"]["global batch size"]
         next_size = reload.get("next global batch size", size)
         is_change_pending = period and next_size != size
@@ -119,7 +130,8 @@ def _share_of(global_batch_size: int, n_ranks: int) -> int:
 
 def _warn_of_other_data(saved: Mapping[str, Any], current: Mapping[str, Any]) -> None:
     named = {name: current.get(name) for name in saved}
-    if found := differences(saved, named, "in the checkpoint", "now"):
+    found = differences(saved, named, "in the checkpoint", "now")
+    if found:
         warnings.warn(
             f"The data has changed since the checkpoint was saved:\n{found}\n"
             "Unless the files were only rewritten or resharded, this job will not learn or "
@@ -127,3 +139,18 @@ def _warn_of_other_data(saved: Mapping[str, Any], current: Mapping[str, Any]) ->
             DataWarning,
             stacklevel=3,
         )
+
+
+def fetch_source(data: object) -> None:
+    """Before a Trainer exists, let a subclass's `prepare_data` bring a source that is missing.
+
+    Every process of a job may get here at once, so those of one machine take turns.
+    """
+    if not isinstance(data, DataModule) or type(data).prepare_data is DataModule.prepare_data:
+        return
+    name = hash_of([str(data.front_end.storage.data_dir)])[:24]
+    with locked(Path(tempfile.gettempdir(), f"meds_lightning-{name}"), wait=True):
+        try:
+            _ = data.front_end.prepared
+        except (MissingPathError, DataError):
+            data.prepare_data()

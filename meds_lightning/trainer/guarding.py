@@ -88,7 +88,8 @@ class GuardCallback(OwnCallback):
                 self._judged.add(key)
 
     def _judge(self, trainer: Any, served: Served, use: Use) -> None:
-        guard, stamps = served.guard, stamps_of(trainer.lightning_module)
+        guard = served.guard
+        stamps = stamps_of(trainer.lightning_module)
         objections = list(served.judge(stamps, use))
         can_learn = any(True for _ in trainer.lightning_module.parameters())
         if use != "fit" and can_learn and not (stamps or trainer.ckpt_path):

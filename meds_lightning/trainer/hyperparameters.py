@@ -25,7 +25,8 @@ def arguments_of(
     """
 
     def adopt(init: Any) -> Any:
-        own, shared = (vars(cls)["__init__"].__doc__ or "" for cls in (front_end, FrontEnd))
+        own = vars(front_end)["__init__"].__doc__ or ""
+        shared = vars(FrontEnd)["__init__"].__doc__ or ""
         init.__doc__ = own.rstrip() + shared.partition("Args:")[2]
         init.__signature__ = signature_of(front_end)
         return init
@@ -35,10 +36,12 @@ def arguments_of(
 
 def from_command_line(cls: type) -> dict[str, Any]:
     """What a LightningCLI gives a class that it is making, if that saves its hyperparameters."""
-    namespaces = lightning.pytorch, pytorch_lightning
-    contexts = (each.core.mixins.hparams_mixin._given_hyperparameters.get() for each in namespaces)
-    given: dict[str, Any] = next(filter(None, contexts), {})
-    return given if given.get("_class_path", "").rpartition(".")[2] == cls.__name__ else {}
+    for package in (lightning.pytorch, pytorch_lightning):
+        given: dict[str, Any] = package.core.mixins.hparams_mixin._given_hyperparameters.get()
+        if given:
+            name = given.get("_class_path", "").rpartition(".")[2]
+            return given if name == cls.__name__ else {}
+    return {}
 
 
 def storable(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,10 +112,10 @@ def for_loggers(data: Mapping[str, Any], model: Mapping[str, Any]) -> AttributeD
     """Lightning logs both in one table, and refuses a name that has two values there."""
     logged = AttributeDict()
     for name, value in storable(data).items():
+        if name.startswith("_"):
+            continue
         clashes = name in model and (type(model[name]) is not type(value) or model[name] != value)
+        key = f"data_{name}" if clashes else name
         is_long = isinstance(value, list) and len(value) > _LONGEST_LOGGED
-        if not name.startswith("_"):
-            logged[f"data_{name}" if clashes else name] = (
-                f"<{len(value)} values>" if is_long else value
-            )
+        logged[key] = f"<{len(value)} values>" if is_long else value
     return logged

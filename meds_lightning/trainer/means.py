@@ -58,7 +58,8 @@ class _Accumulation(OwnCallback):
         """It has the value of this batch's mean, and the gradient of its sum over the guess."""
         if batch_idx % self.trainer.accumulate_grad_batches == 0:
             self._counts = []
-        total, count = _sum(losses), _mean_count(losses)
+        total = _sum(losses)
+        count = _mean_count(losses)
         self._counts.append(count)
         if self._guess is None:
             self._guess = _power_of_two(count)
@@ -75,7 +76,8 @@ class _Accumulation(OwnCallback):
                 for parameter in group["params"]:
                     if parameter.grad is not None:
                         parameter.grad.mul_(factor.to(parameter.grad.device))
-        self._guess, self._counts = _power_of_two(counts.mean()), []
+        self._guess = _power_of_two(counts.mean())
+        self._counts = []
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._guess, self._counts = None, []

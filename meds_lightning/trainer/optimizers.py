@@ -31,11 +31,12 @@ class ScheduledAdamW:
 
     def configure(self, model: LightningModule) -> OptimizerLRScheduler:
         spared = _norms_and_biases(model)
-        groups = [
-            {"params": chosen, "weight_decay": 0.0 if is_spared else self.weight_decay}
-            for is_spared in (False, True)
-            if (chosen := [p for p in model.parameters() if (p in spared) == is_spared])
-        ]
+        decayed = [each for each in model.parameters() if each not in spared]
+        undecayed = [each for each in model.parameters() if each in spared]
+        groups = []
+        for parameters, decay in ((decayed, self.weight_decay), (undecayed, 0.0)):
+            if parameters:
+                groups.append({"params": parameters, "weight_decay": decay})
         optimizer = AdamW(groups, self.learning_rate, betas=(0.9, 0.95))
         total = self.total_steps or _steps_in_run(model.trainer)
         schedule = LambdaLR(optimizer, lambda step: self._factor(step, total))

@@ -30,7 +30,8 @@ class TrainerDriver:
         return is_running(self._owner, "fit")
 
     def greet(self) -> None:
-        if trainer := fitting_trainer():
+        trainer = fitting_trainer()
+        if trainer:
             ResumeCallback.of(trainer)
 
     def start(self, loader: TrainingLoader) -> Start | None:
@@ -47,10 +48,12 @@ class TrainerDriver:
             return Start(trainer.current_epoch, is_aside=True) if is_its_loader else None
 
         self._driving = trainer
-        if served := Served.by(loader):  # A wrapper may hide it from the callback.
+        served = Served.by(loader)
+        if served:  # A wrapper may hide it from the callback.
             GuardCallback.of(trainer).trains_on(trainer, served)
         if is_direct:  # Beside a longer loader, it repeats its epoch or else falls silent.
-            n_steps, n_taken = len(loader), _n_taken(trainer)
+            n_steps = len(loader)
+            n_taken = _n_taken(trainer)
             repeats = loop._combined_loader._mode == "max_size_cycle"
             return Start(trainer.current_epoch, n_taken % n_steps if repeats else n_taken)
         return _wrapped_start(trainer, loader)
@@ -66,13 +69,15 @@ class TrainerDriver:
         return {"bookmark": ResumeCallback.of(self._driving).saved()}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        if state.get("bookmark") and (trainer := fitting_trainer()):
+        trainer = fitting_trainer()
+        if trainer and state.get("bookmark"):
             ResumeCallback.of(trainer).load_late(state["bookmark"])
 
 
 def _wrapped_start(trainer: Any, loader: TrainingLoader) -> Start:
     """The Trainer counts a wrapper's items. They are a loader's steps only if it has no other."""
-    resume, lineage = ResumeCallback.of(trainer), loader.dataset.lineage
+    resume = ResumeCallback.of(trainer)
+    lineage = loader.dataset.lineage
     rounds = resume.rounds
     if lineage in rounds:
         start = Start(rounds[lineage] + 1)
@@ -89,11 +94,15 @@ def _n_taken(trainer: Any) -> int:
     loop = trainer.fit_loop
     fetched, begun = loop._data_fetcher.fetched, loop.epoch_loop.batch_progress.current.ready
     # On a resume, Lightning may prefetch before it has moved its fetcher on.
-    return max(fetched, begun) if loop.restarting and not fetches_in_step(trainer) else fetched
+    fetcher_may_lag = loop.restarting and not fetches_in_step(trainer)
+    return max(fetched, begun) if fetcher_may_lag else fetched
 
 
 def _passes_in_earlier_epochs(trainer: Any, n_steps: int) -> int:
     """A wrapper may go round several times in each of the Trainer's epochs."""
     batches, n_epochs = trainer.fit_loop.epoch_loop.batch_progress, trainer.current_epoch
     earlier = batches.total.ready - batches.current.ready
-    return n_epochs and n_epochs * max(math.ceil(earlier / n_epochs / n_steps), 1)
+    if n_epochs == 0:
+        return 0
+    passes_per_epoch = max(math.ceil(earlier / n_epochs / n_steps), 1)
+    return n_epochs * passes_per_epoch

@@ -97,7 +97,8 @@ def _restore_model(wrapped: _Wrapped, connector: Any, args: Any, kwargs: Any) ->
     if not checkpoint:
         return wrapped(*args, **kwargs)
     path = Path(trainer.ckpt_path)
-    state, stamp = state_in(checkpoint), stamp_in(checkpoint, path)
+    state = state_in(checkpoint)
+    stamp = stamp_in(checkpoint, path)
     if state and stamp and isinstance(trainer.datamodule, CheckpointData):
         trainer.datamodule._restore(state, stamp)  # First, since other sizes fail obscurely.
     wrapped(*args, **kwargs)
@@ -132,7 +133,8 @@ def _save_checkpoint(wrapped: _Wrapped, trainer: Any, args: Any, kwargs: Any) ->
 
 
 def _stamp_to_save(trainer: Any) -> Stamp | None:
-    data, model = getattr(trainer, "datamodule", None), trainer.lightning_module
+    data = getattr(trainer, "datamodule", None)
+    model = trainer.lightning_module
     if isinstance(data, CheckpointData):
         return data._stamp_to_save()
     return None if model is None else joint_stamp(model)
@@ -171,7 +173,8 @@ def _list_batch_indices(wrapped: _Wrapped, loop: Any, args: Any, kwargs: Any) ->
 
 def _send_to_parent(wrapped: _Wrapped, _: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """Through a file, as the weights go: Lightning's queue blocks on more than a pipe holds."""
-    extra, trainer = wrapped(*args, **kwargs), args[0]
+    extra = wrapped(*args, **kwargs)
+    trainer = args[0]
     stamp = own_stamp(trainer.lightning_module)
     if stamp and trainer.state.fn == "fit":
         descriptor, extra[FORMAT] = tempfile.mkstemp()

@@ -61,12 +61,15 @@ class Bookmark(NamedTuple):
 
 
 class _Marks(NamedTuple):
-    """One value, since a signal handler may save a checkpoint between any two statements."""
+    """The bookmarks on either side of the batch that is under way.
+
+    They are one value, since a signal handler may save a checkpoint between any two statements.
+    """
 
     before: Bookmark | None = None
     after: Bookmark | None = None
     clock: tuple[int, int] | None = None
-    """`after` holds once the clock has moved on from this."""
+    """`_clock` when the batch began. Once that has moved on, `after` holds."""
 
 
 class ResumeCallback(OwnCallback):
@@ -83,14 +86,18 @@ class ResumeCallback(OwnCallback):
 
     @property
     def bookmark(self) -> Bookmark | None:
+        """Where a job would resume from a checkpoint that is saved now."""
         before, after, clock = self._marks
-        mark = before if _clock(self.trainer) == clock else after
-        fetcher = self.trainer.fit_loop._data_fetcher
-        if mark and mark is after and clock and fetches_in_step(self.trainer):
+        weights_have_moved = _clock(self.trainer) != clock
+        mark = after if weights_have_moved else before
+        if mark is None:
+            return None
+        if mark is after and clock and fetches_in_step(self.trainer):
+            fetcher = self.trainer.fit_loop._data_fetcher
             ends_epoch = mark.ends_epoch or fetcher.done
             mark = mark._replace(ends_epoch=ends_epoch, n_extra=fetcher.fetched - mark.step)
-        n_closed = self.trainer.fit_loop.epoch_progress.current.processed
-        if mark and mark.ends_epoch and mark.epoch < n_closed:
+        is_epoch_closed = mark.epoch < self.trainer.fit_loop.epoch_progress.current.processed
+        if mark.ends_epoch and is_epoch_closed:
             return Bookmark(mark.epoch + 1, 0, mark.total)
         return mark
 
@@ -109,7 +116,8 @@ class ResumeCallback(OwnCallback):
 
     def saved(self) -> dict[str, Any] | None:
         """The bookmark as a checkpoint holds it, with what the rest of the epoch will ask for."""
-        if (mark := self.bookmark) is None:
+        mark = self.bookmark
+        if mark is None:
             return None
         epochs = self.trainer.fit_loop.epoch_progress.total
         metrics = dict(self.trainer.callback_metrics)
@@ -133,26 +141,17 @@ class ResumeCallback(OwnCallback):
             loop.load_state_dict(loop.state_dict() | self._load(saved, self.trainer.global_step))
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        saved, self._loaded, mark = self._loaded, None, self._marks.after
-        self._has_metrics = "metrics" in (saved or ())
+        saved, self._loaded = self._loaded, None
         on_resuming, self.on_resuming = self.on_resuming, None
+        mark = self._marks.after
+        self._has_metrics = saved is not None and "metrics" in saved
         if saved is None or mark is None:
             return
         if on_resuming:
             on_resuming(mark)
-        loop, fetcher = trainer.fit_loop.epoch_loop, trainer.fit_loop._data_fetcher
-        fetcher.fetched += mark.n_extra
-        metrics = move_data_to_device(saved.get("metrics", {}), pl_module.device)
-        trainer._logger_connector._callback_metrics.update(metrics)
-        if saved.get("owes_plateau_step"):
-            loop.update_lr_schedulers("epoch", update_plateau_schedulers=True)
-        if mark.ends_epoch and not loop._should_check_val_fx(fetcher):
-            loop.val_loop._has_run = True  # Or Lightning would fetch one more batch for this epoch.
-        if mark.step == 0:
-            return
-        for callback in trainer.callbacks:
-            if isinstance(callback, _AVERAGING):  # It rebuilds its scheduler when an epoch starts.
-                callback.on_train_epoch_start(trainer, pl_module)
+        _catch_up(trainer, mark, saved)
+        if mark.step > 0:
+            _restart_averaging(trainer)
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._marks = _Marks(after=_reached(trainer)._replace(step=0, ends_epoch=False))
@@ -161,7 +160,8 @@ class ResumeCallback(OwnCallback):
         self._marks = _Marks(self.bookmark, _reached(trainer), _clock(trainer))
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        if after := self._marks.after:
+        after = self._marks.after
+        if after:
             self._marks = self._marks._replace(after=after._replace(validated=True))
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
@@ -170,13 +170,15 @@ class ResumeCallback(OwnCallback):
             trainer.fit_loop._restarting = False  # Or ReduceLROnPlateau would miss this epoch.
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        if saved := self.saved():
+        saved = self.saved()
+        if saved:
             checkpoint[FORMAT] = saved
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit":
             return
-        self._marks, self._loaded = _Marks(), None
+        self._marks = _Marks()
+        self._loaded = None
         if FORMAT in checkpoint and "loops" in checkpoint:
             checkpoint["loops"]["fit_loop"] |= self._load(
                 checkpoint[FORMAT], checkpoint["global_step"]
@@ -186,7 +188,8 @@ class ResumeCallback(OwnCallback):
         """Adopt a saved bookmark, and return the counters that go with it."""
         check_format(saved, FORMAT, VERSION)
         mark = Bookmark(*saved["at"])._replace(n_extra=saved.get("n_extra", 0))
-        self._marks, self._loaded = _Marks(after=mark), saved
+        self._marks = _Marks(after=mark)
+        self._loaded = saved
         self._starts_over = saved.get("mixes_datasets", False) and mark.step > 0
         if self._starts_over and not mark.ends_epoch:
             warnings.warn(
@@ -200,10 +203,35 @@ class ResumeCallback(OwnCallback):
         return _counters(mark, global_step if is_automatic else mark.total)
 
 
+def _catch_up(trainer: Any, mark: Bookmark, saved: dict[str, Any]) -> None:
+    """Restore what Lightning's own checkpoint lacks."""
+    loop = trainer.fit_loop.epoch_loop
+    fetcher = trainer.fit_loop._data_fetcher
+    fetcher.fetched += mark.n_extra
+    metrics = move_data_to_device(saved.get("metrics", {}), trainer.lightning_module.device)
+    trainer._logger_connector._callback_metrics.update(metrics)
+    if saved.get("owes_plateau_step"):
+        loop.update_lr_schedulers("epoch", update_plateau_schedulers=True)
+    if mark.ends_epoch and not loop._should_check_val_fx(fetcher):
+        loop.val_loop._has_run = True  # Or Lightning would fetch one more batch for this epoch.
+
+
+def _restart_averaging(trainer: Any) -> None:
+    """Weight averaging builds its scheduler at an epoch's start, which a resume may skip."""
+    for callback in trainer.callbacks:
+        if isinstance(callback, _AVERAGING):
+            callback.on_train_epoch_start(trainer, trainer.lightning_module)
+
+
 def _storable(metrics: dict[str, Any]) -> dict[str, Any]:
     """A callback may put anything among the metrics. Tensors and numbers are kept."""
-    numbers = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}
-    return numbers | {name: v.detach().cpu() for name, v in metrics.items() if torch.is_tensor(v)}
+    kept: dict[str, Any] = {}
+    for name, value in metrics.items():
+        if torch.is_tensor(value):
+            kept[name] = value.detach().cpu()
+        elif isinstance(value, Real):
+            kept[name] = float(value)
+    return kept
 
 
 def _reached(trainer: Trainer) -> Bookmark:
@@ -215,7 +243,7 @@ def _reached(trainer: Trainer) -> Bookmark:
 
 
 def _clock(trainer: Any) -> tuple[int, int]:
-    """Moves when the weights do. Under manual optimization that may be in any batch."""
+    """A value that changes whenever the weights may have: under manual optimization, each batch."""
     if trainer.lightning_module.automatic_optimization:
         return trainer.global_step, 0
     return trainer.global_step, trainer.fit_loop.epoch_loop.batch_progress.total.processed

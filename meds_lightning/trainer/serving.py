@@ -43,8 +43,10 @@ class ServingDataModule(ConfiguredDataModule[D]):
     """Of a checkpoint that was loaded with no Trainer, for the loaders of a plain loop."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _DATASETS and getattr(type(self), name) is vars(ServingDataModule)[name]:
-            _refuse_dataset(name)
+        if name in _DATASETS:
+            is_our_property = getattr(type(self), name) is vars(ServingDataModule)[name]
+            if is_our_property:
+                _refuse_dataset(name)
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,18 +100,19 @@ class ServingDataModule(ConfiguredDataModule[D]):
         self._seal_hyperparameters()  # A subclass's `setup` may not call ours.
         if getattr(self._running, "overfit_batches", 0):
             return self._fixed_loader(self.train_dataset, TRAIN)
-        if resume := self._resume_callback():
+        resume = self._resume_callback()
+        if resume:
             self._run = self._describe_run(resume)
         if self._is_distributed() and not self._ranks_agree:
             ServingDataModule.setup(self, "fit")
-        dataset, driver = self.train_dataset, TrainerDriver(resume and resume.trainer)
+        dataset = self.train_dataset
+        driver = TrainerDriver(resume and resume.trainer)
         settings = self._loader_arguments(dataset, self._training_sampler())
         return TrainingLoader(dataset, self.front_end.prepared.signature, driver, **settings)
 
     def val_dataloader(self) -> Any:
-        has_tuning = TUNING in self.front_end.prepared.splits and len(
-            self.front_end.dataset(TUNING)
-        )
+        front_end = self.front_end
+        has_tuning = TUNING in front_end.prepared.splits and len(front_end.dataset(TUNING)) > 0
         if is_running(self.trainer, "fit") and not has_tuning:
             message = "There are no tuning samples: fitting without validation."
             warnings.warn(message, SettingWarning, stacklevel=2)
@@ -166,7 +169,8 @@ class ServingDataModule(ConfiguredDataModule[D]):
         raise SettingError(f"stage={stage!r} is not valid: use fit, validate, test or predict.")
 
     def _training_sampler(self) -> StepSampler:
-        order, seed = _not_empty(self.train_dataset, TRAIN).order(), self.front_end.seed
+        order = _not_empty(self.train_dataset, TRAIN).order()
+        seed = self.front_end.seed
         drop_last = self.front_end.options.drop_last
         return StepSampler(order, self.batch_size, self._ranks(), seed, drop_last)
 

@@ -106,5 +106,6 @@ def _check(listed: pl.DataFrame, where: Path | str) -> None:
         ),
     }
     for fault, found in faults.items():
-        if len(rows := listed.filter(found)):
+        rows = listed.filter(found)
+        if len(rows):
             raise DataError(f"In {where}, subject {rows['subject_id'][0]} has {fault}.")

@@ -72,7 +72,8 @@ class TrajectoryDataset(BatchDataset[TrajectoryBatch]):
         raw, actions = self._points.read(Spans(own["shard"], own["first"] + start, length + 1))
         states = self._points.fit.states(raw)
         known = ~np.isnan(states)
-        states, known = _padded(np.where(known, states, 0), is_point), _padded(known, is_point)
+        states = _padded(np.where(known, states, 0), is_point)
+        known = _padded(known, is_point)
         timesteps = (start[:, None] + np.arange(width)) * mask
         is_last = mask & (timesteps == own["n_steps"][:, None] - 1)
         steps = ranges(self._first_step[episode] + start, length)

@@ -50,7 +50,8 @@ def derive(feature: Derived, columns: Mapping[str, Array], size: int, tally: Tal
             )
         return values
 
-    values, some = at(np.arange(size)), np.arange(size)[::-2]
+    values = at(np.arange(size))
+    some = np.arange(size)[::-2]
     if not np.allclose(at(some), values[some], atol=1e-6, equal_nan=True):
         raise SettingError(
             f"{setting}: what {type(feature).__name__}.compute gives for a step depends on other "

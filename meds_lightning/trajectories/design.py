@@ -36,7 +36,8 @@ class Design:
         names = Counter(
             column for name, each in features.items() for column in each.column_names(name)
         )
-        if twice := [name for name, n in names.items() if n > 1]:
+        twice = [name for name, n in names.items() if n > 1]
+        if twice:
             raise SettingError(f"features: {twice[0]!r} is also the name of a mask. Rename it.")
         earlier = {name: each for name, each in features.items() if not isinstance(each, Derived)}
         for name, each in features.items():

@@ -52,11 +52,15 @@ class Boundaries:
         `listed` has the episodes that a cohort table gives these subjects, if there is one.
         """
         stays = self._coded_stays(record, tally) if listed is None else listed
-        subject, start = stays["subject_id"].to_numpy(), stays["start"].to_numpy()
+        subject = stays["subject_id"].to_numpy()
+        start = stays["start"].to_numpy()
         member = members[np.searchsorted(members["subject_id"].to_numpy(), subject)]
-        starts, deaths = Times(subject, start), self._deaths(record, tally)
-        death, next_start = deaths.next_time(subject, start - 1), starts.next_time(subject, start)
-        listed_end, cut = _or_never(stays["end"]), _or_never(member["until"])
+        starts = Times(subject, start)
+        deaths = self._deaths(record, tally)
+        death = deaths.next_time(subject, start - 1)
+        next_start = starts.next_time(subject, start)
+        listed_end = _or_never(stays["end"])
+        cut = _or_never(member["until"])
         is_listed = listed_end != NEVER
         given_end = np.where(is_listed, listed_end, self._coded_ends(record, starts, tally))
 

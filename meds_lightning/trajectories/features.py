@@ -139,8 +139,10 @@ class Total(Measured):
     def _compute(self, record: Record, grid: StepGrid, tally: Tally) -> list[Array]:
         rows = _valued(record.find(self.codes, tally), self.codes, record, tally)
         rows = _within(self.valid, rows, tally)
-        subject, since = grid.subject[grid.episode], grid.time - duration("window", self.window)
-        low, high = rows.after(subject, since), rows.after(subject, grid.time)
+        subject = grid.subject[grid.episode]
+        since = grid.time - duration("window", self.window)
+        low = rows.after(subject, since)
+        high = rows.after(subject, grid.time)
         # Summed afresh each time: a running sum would carry one subject's rounding to the next.
         sums = np.add.reduceat(np.append(rows.value, 0), np.column_stack([low, high]).ravel())[::2]
         return [np.where((since >= grid.start[grid.episode]) & (low < high), sums, np.nan)]

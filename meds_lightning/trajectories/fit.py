@@ -23,11 +23,13 @@ def fit_scaling(
     design: Design, moments: Iterable[pl.DataFrame], tally: Tally
 ) -> dict[str, list[float] | None]:
     """The mean and deviation of each scaled column, or None if training never has a value."""
-    if not (names := [name for name, scaled in design.columns.items() if scaled]):
+    names = [name for name, scaled in design.columns.items() if scaled]
+    if not names:
         return {}
     merged = merge_codes(moments).select("code", "mean", "std").rows()
     found = {name: [mean, deviation or 1.0] for name, mean, deviation in merged}
-    if missing := [name for name in names if name not in found]:
+    missing = [name for name in names if name not in found]
+    if missing:
         tally.doubt(len(missing), f"feature(s) left at 0, as training never has them: {missing}")
     return {name: found.get(name) for name in names}
 
@@ -40,7 +42,8 @@ def fit_edges(
     if not design.quantile_bins:
         return edges
     found = {name: sample for sample in merge_samples(samples) for name in sample.codes}
-    if missing := [name for name in design.quantile_bins if name not in found]:
+    missing = [name for name in design.quantile_bins if name not in found]
+    if missing:
         raise SettingError(
             f"actions[{missing[0]!r}] is never above zero in a training episode, so it has no "
             "quantiles. Give its edges, as in bins=[0, 100, 500], or correct its codes."

@@ -120,7 +120,8 @@ class TrajectoryFrontEnd(FrontEnd[PreparedTrajectories, TrajectoryDataset]):
         return EHRDataset(self.prepared.trajectories(split, self.reward))
 
     def compare(self, facts: Mapping[str, Any]) -> None:
-        if why := explain_shorter_episodes(facts, self.prepared.entry.result):
+        why = explain_shorter_episodes(facts, self.prepared.entry.result)
+        if why:
             warnings.warn(why, DataWarning, stacklevel=2)
 
     @cached_property

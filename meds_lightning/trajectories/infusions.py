@@ -84,7 +84,8 @@ class Infusion(ActionColumn):
         With `for_states`, no row changes which infusions were running before its time.
         """
         rows, factor = self._find(record, tally)
-        starts, ends = (record.matches(each)[rows.number] for each in (self.start, self.end))
+        starts = record.matches(self.start)[rows.number]
+        ends = record.matches(self.end)[rows.number]
         for codes in self._factors:
             own = record.matches(codes)[rows.number]
             for kind, found in (("start", starts), ("end", ends)):
@@ -149,7 +150,8 @@ def _pair(order: Ints, time: Ints, is_start: Array, has_value: Array) -> Ints:
     time a bolus starts, then ends come, then drips start, as at a change of rate. What is left may
     be a drip that took no time.
     """
-    partner, left = np.full(len(order), -1), np.ones(len(order), bool)
+    partner = np.full(len(order), -1)
+    left = np.ones(len(order), bool)
     for turn in (np.where(is_start, 2 * has_value, 1), ~is_start):
         row = np.lexsort((turn, time, order))
         row = row[left[row]]
@@ -189,11 +191,13 @@ def _encloses(order: Ints, time: Ints, partner: Ints) -> Array:
 
 
 def _amounts(courses: Courses, grid: StepGrid, tally: Tally) -> Array:
-    has_end, known = courses.end != NEVER, ~np.isnan(courses.amount)
+    has_end = courses.end != NEVER
+    known = ~np.isnan(courses.amount)
     require(tally, known, "no start row pairs with an end row that has an amount. Check `link`.")
     tally.doubt(~has_end, "start row(s) with no end, left out")
     tally.doubt(has_end & ~known, "infusion(s) with no amount, left out")
-    boluses, drips = courses[known & courses.is_bolus], courses[known & ~courses.is_bolus]
+    boluses = courses[known & courses.is_bolus]
+    drips = courses[known & ~courses.is_bolus]
     # One that takes any time flows after its start, as a drip does.
     given = Times(boluses.subject, boluses.time + (boluses.end > boluses.time))
     in_order = np.lexsort((given.time, given.subject))
@@ -210,7 +214,8 @@ def _amounts(courses: Courses, grid: StepGrid, tally: Tally) -> Array:
 
 def _peak_rates(courses: Courses, grid: StepGrid, tally: Tally) -> Array:
     open_from = Times(grid.subject, grid.start)[grid.is_open].first_time(courses.subject)
-    has_end, has_rate = courses.end != NEVER, ~courses.is_bolus
+    has_end = courses.end != NEVER
+    has_rate = ~courses.is_bolus
     runs_on = ~has_end & (courses.time >= open_from)
     require(tally, has_rate, "no start row has a rate. Use measure='amount'.")
     tally.doubt(~has_rate, "bolus(es), left out as they have no rate")

@@ -124,7 +124,8 @@ class _EpisodeBuild:
         workspace.make(workspace.root / EPISODES, partial(frame_bytes, episodes))
         workspace.make(workspace.root / FIT, fit.to_json().encode)
         workspace.make(workspace.root / SUBJECTS, partial(frame_bytes, cohort.subjects))
-        shift, in_other_units = None, set[str]()
+        shift = None
+        in_other_units = set[str]()
         if self.saved:
             shift, in_other_units = describe_shift(
                 fit, self.design, shards, episodes, lacking, workspace, self.pool

@@ -113,7 +113,8 @@ class PreparedTrajectories:
 
     @cached_property
     def identities(self) -> Subjects:
-        table, digests = self.entry.file(SUBJECTS), self.entry.result["digests"]
+        table = self.entry.file(SUBJECTS)
+        digests = self.entry.result["digests"]
         return identities_of(
             read_frame(table), table, digests, self.source_digest, self.source.split
         )
@@ -123,9 +124,8 @@ class PreparedTrajectories:
         content, saved = self._saved_fit
         is_borrowed = "fitted_from" in self.files
         if not (is_borrowed or self.design.normalize or self.design.quantile_bins):
-            return Stamp(
-                self.signature, private=FitFile(content)
-            )  # Nothing was learnt from anyone.
+            # Nothing was learnt from anyone.
+            return Stamp(self.signature, private=FitFile(content))
         training = Training() if is_borrowed else self.identities.training
         roster = as_records(saved.unpack_trainers().to_dict())
         return Stamp.of_fit(self.signature, content, training, roster)
@@ -161,9 +161,9 @@ class PreparedTrajectories:
         """Each episode in memory of its own, in the order of `episodes`."""
         provenance = self._provenance(split) | {"reward": describe_reward(reward)}
         for chunk in self.episodes(split).iter_slices(_EPISODES_PER_READ):
-            shard, first, n_steps = (
-                chunk[name].to_numpy() for name in ("shard", "first", "n_steps")
-            )
+            shard = chunk["shard"].to_numpy()
+            first = chunk["first"].to_numpy()
+            n_steps = chunk["n_steps"].to_numpy()
             raw, actions = self.points.read(Spans(shard, first, n_steps + 1))
             states = self.fit.states(raw)
             if self.design.normalize:

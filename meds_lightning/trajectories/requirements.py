@@ -29,7 +29,8 @@ def check_requirements(
 
     With `spares_columns`, those of features and actions are returned instead, one for each.
     """
-    all_codes, spared = cache(all_codes), dict[str, str]()
+    all_codes = cache(all_codes)
+    spared = dict[str, str]()
     for (kind, setting, text), n in tally.counts.items():
         is_unmet = kind in (_PATTERN, _REQUIREMENT) and n == 0
         if not is_unmet or setting in spared:

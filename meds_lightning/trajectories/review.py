@@ -28,7 +28,7 @@ _AMOUNTS_APART = 100
 def review_features(
     design: Design, parts: Sequence[CohortPart], tally: Tally, workspace: Workspace, pool: Executor
 ) -> None:
-    """Add doubts to an tally that has the counts of every shard."""
+    """Add doubts to a tally that has the counts of every shard."""
     for name, feature in design.features.items():
         _check_rates(feature, tally.about(f"features[{name!r}]"))
     _check_units(design, parts, tally, workspace, pool)
@@ -62,7 +62,8 @@ def _check_units(
         is_level = isinstance(feature, Feature) and feature.aggregate not in TOTALS
         usual, *others = sorted(counts, key=lambda code: (-counts[code], code))
         ratio = _LEVELS_APART if is_level else _AMOUNTS_APART
-        if odd := [code for code in others if _differ(spreads[usual], spreads[code], ratio)]:
+        odd = [code for code in others if _differ(spreads[usual], spreads[code], ratio)]
+        if odd:
             tally.about(f"features[{name!r}]").doubt(
                 len(odd),
                 f"code(s) on another scale than the commonest: {odd[0]} has a median of "

@@ -58,8 +58,10 @@ class StoredFit:
 
     def check(self, design: Design) -> None:
         """Refuse a design whose states or actions mean something else than the fit's."""
-        then, now = _comparable(self.meaning), _comparable(design.meaning)
-        if found := differences(then, now, "in the fit", "here"):
+        then = _comparable(self.meaning)
+        now = _comparable(design.meaning)
+        found = differences(then, now, "in the fit", "here")
+        if found:
             raise SettingError(
                 f"These settings differ from those of fitted_from:\n{found}\n"
                 "Pass the fit's own. If this data has other codes or units, pass a code_map too."

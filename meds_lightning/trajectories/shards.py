@@ -31,10 +31,12 @@ _MOST_VALUES = 2**30  # In one shard: 4 GiB.
 
 def build_shard(part: CohortPart, design: Design, listed: Path | None) -> Content:
     """`listed` is this part's share of the cohort table, if there is one."""
-    members, tally = part.members(), Tally()
+    members = part.members()
+    tally = Tally()
     rows, cuts = part.read(members)
     tally.note(len(cuts.owners), "row(s) cut at the end of their split's period")
-    record, stays = Record(rows), read_frame(listed) if listed else None
+    record = Record(rows)
+    stays = read_frame(listed) if listed else None
     episodes, grid = design.boundaries.find(record, members, stays, tally)
     _check_size(episodes, design)
 
@@ -60,7 +62,8 @@ def build_shard(part: CohortPart, design: Design, listed: Path | None) -> Conten
 def _states(design: Design, record: Record, grid: StepGrid, tally: Tally) -> Array:
     """[points, D]. What is measured comes first, and what is derived from that after it."""
     states = np.empty((len(design.columns), len(grid)), np.float32)
-    columns, known = dict(zip(design.columns, states, strict=True)), dict[str, Array]()
+    columns = dict(zip(design.columns, states, strict=True))
+    known = dict[str, Array]()
     for name, feature in design.features.items():
         if isinstance(feature, Measured):
             found = feature.states_at(name, record, grid, tally)

@@ -33,9 +33,9 @@ class Steps:
     @classmethod
     def of(cls, design: Design, episodes: pl.DataFrame, states: Array, doses: Array) -> "Steps":
         """The steps of these episodes, from their shard's [points, D] and [points, A] arrays."""
-        subject, first, n_steps = (
-            episodes[n].to_numpy() for n in ("subject_id", "first", "n_steps")
-        )
+        subject = episodes["subject_id"].to_numpy()
+        first = episodes["first"].to_numpy()
+        n_steps = episodes["n_steps"].to_numpy()
         points = ranges(first, n_steps)
         columns = states.T.take(points, axis=1), doses.T.take(points + 1, axis=1)
         return cls(design, np.repeat(subject, n_steps), *columns)
@@ -61,7 +61,8 @@ class Steps:
             "moments": self.moments({name: values for (name, scaled), values in columns if scaled}),
             "usual": self.moments(self.recorded()),
         }
-        if binned := {n: np.where(d > 0, d, np.nan) for n, d in doses if n in design.quantile_bins}:
+        binned = {n: np.where(d > 0, d, np.nan) for n, d in doses if n in design.quantile_bins}
+        if binned:
             found["samples"] = self.samples(binned)
         return found
 
@@ -69,7 +70,9 @@ class Steps:
         """Each column's known values, summarised as `summarize_codes` does a code's."""
         rows = []
         for name, column in sorted(columns.items()):
-            if n := len(known := np.flatnonzero(~np.isnan(column))):
+            known = np.flatnonzero(~np.isnan(column))
+            n = len(known)
+            if n:
                 values = column.take(known).astype(np.float64)
                 mean = values.cumsum()[-1] / n  # In row order, for the same bits on any machine.
                 squares = np.square(values - mean).cumsum()[-1]

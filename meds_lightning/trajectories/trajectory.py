@@ -46,7 +46,8 @@ class PatientTrajectory:
         if timestamps.dtype.kind == "M":
             timestamps = (timestamps - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         self.timestamps = _array("timestamps", timestamps, ("T",))
-        if not (n := len(self.timestamps)):
+        n = len(self.timestamps)
+        if not n:
             raise SettingError("timestamps is empty: a trajectory needs at least one step.")
         actions = np.asarray(self.actions)
         self.actions = _array(
@@ -79,7 +80,8 @@ class PatientTrajectory:
 
     def copy_with(self, **changes: Any) -> Self:
         """A copy with these fields replaced. Metadata that described them is reset."""
-        copy, old = replace(self, **changes), self.metadata
+        copy = replace(self, **changes)
+        old = self.metadata
         kept = {key for key, value in copy.metadata.items() if value is old.get(key)}
         if "raw_states" in kept and {"states", "final_state"} & set(changes):
             copy.metadata["raw_states"] = None
@@ -103,7 +105,8 @@ class PatientTrajectory:
 
 def rewarded(trajectory: T, rewards: ArrayLike, origin: object) -> T:
     """A copy with these rewards. Its provenance names their origin, for exports."""
-    copy, provenance = trajectory.copy_with(rewards=rewards), trajectory.metadata.get("provenance")
+    copy = trajectory.copy_with(rewards=rewards)
+    provenance = trajectory.metadata.get("provenance")
     copy.metadata["provenance"] = {**(provenance or {}), "reward": origin}
     return copy
 

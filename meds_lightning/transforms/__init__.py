@@ -1,8 +1,7 @@
 """The steps between a source's rows and its vocabulary."""
 
 from meds_lightning.transforms.base import Transform
-from meds_lightning.transforms.codes import FilterRareCodes
-from meds_lightning.transforms.dropping import DropCodes
+from meds_lightning.transforms.codes import DropCodes, FilterRareCodes
 from meds_lightning.transforms.rollup import RollUpCodes
 from meds_lightning.transforms.sorting import SortEvents
 from meds_lightning.transforms.time_tokens import AgeTokens, TimeGapTokens, TimelineTokens

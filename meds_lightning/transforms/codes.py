@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from meds_lightning.settings.arguments import pattern, whole
 from meds_lightning.settings.recipes import stored_as
 from meds_lightning.source import CodedRows, fold, index_in_sorted
 from meds_lightning.transforms.base import Traits
-from meds_lightning.transforms.coded import CodedTransform
+from meds_lightning.transforms.coded import CodedTransform, MatchingTransform
 from meds_lightning.transforms.statistics import count_codes
 
 
@@ -68,3 +69,26 @@ class FilterRareCodes(CodedTransform):
 
     def _exempt(self) -> pl.Expr:
         return pl.lit(False) if self.keep is None else pl.col("code").str.contains(self.keep)
+
+
+@stored_as("meds_lightning.DropCodes", "codes")
+@dataclass(frozen=True)
+class DropCodes(MatchingTransform):
+    """Removes the rows whose code matches, as when `inspect` has found a leak.
+
+    Put it first. It is refused where an earlier transform leaves a trace of the rows, such as a
+    token for their gap.
+
+    Args:
+        codes: A regular expression, such as "^DISCHARGE//". It may match anywhere in a code.
+    """
+
+    pipeline_traits = Traits(is_coded=True, selects_by_pattern=True, drops_rows=True)
+
+    codes: str
+
+    def __post_init__(self) -> None:
+        pattern("codes", self.codes)
+
+    def apply_coded(self, rows: CodedRows, summary: Any) -> CodedRows:
+        return rows.filter(~rows.have(rows.codes.str.contains(self.codes)))

@@ -43,14 +43,16 @@ def read_parents(path: Path) -> dict[str, str]:
     parent = _first_parents(columns, code) if is_listed else columns.text("parent")
     is_doubtful = parent.str.contains(cells.MISSING) | parent.str.contains(cells.FORMULA_ERROR)
     is_doubtful &= ~parent.is_in(code.implode())
-    if is_csv(path) and len(doubtful := parent.filter(is_doubtful)):
+    doubtful = parent.filter(is_doubtful)
+    if is_csv(path) and len(doubtful):
         raise DataError(
             f"{path} has the parent {doubtful[0]!r}, which may mean that there is none. Leave the "
             f"parent of a top code empty or, if {doubtful[0]!r} is a code, give it a row too."
         )
     is_top = parent.str.strip_chars().eq_missing("") | parent.eq_missing(code)
     table = pl.DataFrame([code, parent.set(is_top, None)]).unique(maintain_order=True)
-    if len(twice := table.filter(pl.col("code").is_duplicated())):
+    twice = table.filter(pl.col("code").is_duplicated())
+    if len(twice):
         raise DataError(f"{path} gives the code {twice['code'][0]!r} two parents. Keep one row.")
     parents = dict(table.drop_nulls().iter_rows())
     try:

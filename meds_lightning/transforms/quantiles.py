@@ -23,7 +23,8 @@ _LOW_HALF = 0xFFFFFFFF
 
 def sample_values(rows: CodedRows) -> pl.DataFrame:
     """One shard's sample: by sorted `code`, a list of `numeric_value` and one of `priority`."""
-    timeline, order = rows.timeline, rows.codes.arg_sort()
+    timeline = rows.timeline
+    order = rows.codes.arg_sort()
     at = np.flatnonzero(~np.isnan(rows.value))
     start = noise(timeline.subject_id, "subject") - timeline.subject_rows[:-1].astype(np.uint64)
     priority = np.repeat(start, np.diff(np.searchsorted(at, timeline.subject_rows)))
@@ -56,10 +57,12 @@ class ValueSample:
 
     def quantiles(self, levels: Sequence[float] | Array) -> Array:
         """[codes, levels], interpolated linearly, as NumPy does by default."""
-        first, last = self.bounds[:-1, None], self.bounds[1:, None] - 1
+        first = self.bounds[:-1, None]
+        last = self.bounds[1:, None] - 1
         position = np.round((last - first) * np.asarray(levels), 9)  # 0.3 * 10 is 3, not above.
         below = first + position.astype(np.int64)
-        low, high = self.values[below], self.values[np.minimum(below + 1, last)]
+        low = self.values[below]
+        high = self.values[np.minimum(below + 1, last)]
         return low + (high - low) * (position % 1)
 
 
@@ -95,7 +98,8 @@ def _trimmed(pieces: list[pl.DataFrame]) -> pl.DataFrame:
     sample = pl.concat(pieces, rechunk=True)
     code = sample["code"].to_numpy()
     is_crowded = (np.bincount(code) > SAMPLE_SIZE).take(code)
-    keep, crowded = ~is_crowded, np.flatnonzero(is_crowded)
+    keep = ~is_crowded
+    crowded = np.flatnonzero(is_crowded)
     kept, _ = _lowest(code.take(crowded), sample["priority"].to_numpy().take(crowded), 0)
     keep[crowded.take(kept)] = True
     return sample.filter(keep)
@@ -107,7 +111,8 @@ def _lowest(code: Array, priority: Array, n_codes: int) -> tuple[Ints, Ints]:
     order.sort()
     order &= _LOW_HALF
     sizes = np.bincount(code, minlength=n_codes)
-    bounds, keep = offsets(sizes), np.ones(len(code), bool)
+    bounds = offsets(sizes)
+    keep = np.ones(len(code), bool)
     for crowded in np.flatnonzero(sizes > SAMPLE_SIZE):
         first, stop = bounds[crowded : crowded + 2]
         ranked = np.argpartition(priority.take(order[first:stop]), SAMPLE_SIZE)
@@ -117,7 +122,8 @@ def _lowest(code: Array, priority: Array, n_codes: int) -> tuple[Ints, Ints]:
 
 def _sorted(sample: pl.DataFrame, codes: pl.Series) -> ValueSample:
     """By one sort of keys that hold the code in their high half and the value in their low one."""
-    code, bits = sample["code"].to_numpy(), sample["numeric_value"].to_numpy().view(np.int32)
+    code = sample["code"].to_numpy()
+    bits = sample["numeric_value"].to_numpy().view(np.int32)
     keys = (code.astype(np.int64) << 32) + _in_order_of_floats(bits)
     keys.sort()
     values = _in_order_of_floats(keys.astype(np.int32)).view(np.float32).astype(np.float64)

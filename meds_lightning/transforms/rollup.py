@@ -71,14 +71,16 @@ class RollUpCodes(MatchingTransform):
         return pl.DataFrame(sorted(to.items()), {"code": pl.String, "to": pl.String}, orient="row")
 
     def apply_coded(self, rows: CodedRows, summary: pl.DataFrame) -> CodedRows:
-        rolled, at = rows.codes.clone(), rows.codes.str.contains(self.codes).arg_true()
+        rolled = rows.codes.clone()
+        at = rows.codes.str.contains(self.codes).arg_true()
         sought = rows.codes.gather(at)
         while len(at):
             entry = index_in_sorted(sought, summary["code"])
             rolled.scatter(at.filter(entry >= 0), summary["to"].gather(entry[entry >= 0]))
             sought = hierarchy.shortened(sought)
             goes_on = (entry < 0) & sought.is_not_null().to_numpy() & (self.parents is None)
-            at, sought = at.filter(goes_on), sought.filter(goes_on)
+            at = at.filter(goes_on)
+            sought = sought.filter(goes_on)
         codes, number = factorize(rolled)
         return replace(rows, codes=codes, code=number.take(rows.code))
 
@@ -111,7 +113,8 @@ class RollUpCodes(MatchingTransform):
         parents: dict[str, str],
         order: list[str],
     ) -> set[str]:
-        kept, arrived = set(), defaultdict[str, set[int]](set)
+        kept = set()
+        arrived = defaultdict[str, set[int]](set)
         for code in [*reversed(order), *subjects.keys() - order]:
             rolled = arrived.pop(code, set())
             everyone = rolled.union(subjects.get(code, ()))

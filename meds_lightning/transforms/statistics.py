@@ -22,8 +22,10 @@ def count_codes(rows: CodedRows) -> pl.DataFrame:
 
 def summarize_codes(rows: CodedRows) -> pl.DataFrame:
     """As `count_codes`, with the `n_values`, their `mean` and their summed `squares` about it."""
-    size, present = len(rows.codes), np.flatnonzero(~np.isnan(rows.value))
-    owner, values = rows.code.take(present), rows.value.take(present).astype(np.float64)
+    size = len(rows.codes)
+    present = np.flatnonzero(~np.isnan(rows.value))
+    owner = rows.code.take(present)
+    values = rows.value.take(present).astype(np.float64)
     n_values = np.bincount(owner, minlength=size)
     mean = np.bincount(owner, values, size) / np.maximum(n_values, 1)
     values -= mean.take(owner)
@@ -42,7 +44,8 @@ def _occurring(rows: CodedRows, columns: dict[str, Array]) -> pl.DataFrame:
 
 
 def _counts(rows: CodedRows) -> dict[str, Ints]:
-    size, n_subjects = len(rows.codes), len(rows.timeline.subject_id)
+    size = len(rows.codes)
+    n_subjects = len(rows.timeline.subject_id)
     bits = size.bit_length()
     # Half the width sorts faster.
     dtype: Any = np.uint32 if n_subjects << bits < 2**32 else np.uint64
@@ -58,7 +61,8 @@ def _counts(rows: CodedRows) -> dict[str, Ints]:
 
 def merge_codes(summaries: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """`code`, the counts, and `mean` and `std`, which are null without values."""
-    n, has_values = pl.col("n_values"), pl.col("n_values") > 0
+    n = pl.col("n_values")
+    has_values = pl.col("n_values") > 0
     return fold(summaries, _pool).select(
         "code",
         *_COUNTS,
@@ -74,8 +78,10 @@ def _pool(summaries: list[pl.DataFrame]) -> pl.DataFrame:
     mean, squares = np.zeros((2, len(codes)))
     cuts = offsets([len(summary) for summary in summaries])[1:-1]
     for summary, at in zip(summaries, np.split(numbers, cuts), strict=True):
-        before, added = counts["n_values"][at], summary["n_values"].to_numpy()
-        weight, shift = added / np.maximum(before + added, 1), summary["mean"].to_numpy() - mean[at]
+        before = counts["n_values"][at]
+        added = summary["n_values"].to_numpy()
+        weight = added / np.maximum(before + added, 1)
+        shift = summary["mean"].to_numpy() - mean[at]
         mean[at] += shift * weight
         squares[at] = squares[at] + summary["squares"].to_numpy() + shift * shift * weight * before
         for name, total in counts.items():

@@ -64,7 +64,8 @@ class TimeGapTokens(CodedTransform):
         sample = sample_values(
             CodedRows(replace(rows.timeline, rows=offsets(sizes)), numbers, bins, seconds)
         )
-        count, days = np.bincount(bins), np.bincount(bins, gaps / DAY).astype(np.float64)
+        count = np.bincount(bins)
+        days = np.bincount(bins, gaps / DAY).astype(np.float64)
         return sample.with_columns(count=count[count > 0], days=days[count > 0])
 
     def merge(self, summaries: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -156,7 +157,8 @@ class AgeTokens(CodedTransform):
         return pl.DataFrame({"code": names, **edges, "description": texts})
 
     def apply_coded(self, rows: CodedRows, summary: Any) -> CodedRows:
-        bands, timeline = self.tokens(summary), rows.timeline
+        bands = self.tokens(summary)
+        timeline = rows.timeline
         self.refuse_clash(rows, bands["code"])
         birth = timeline.for_events(life.time_of_first(rows, life.BIRTH))
         age = np.where(timeline.is_timed & (birth != NO_TIME), (timeline.time - birth) // YEAR, -1)
@@ -187,7 +189,8 @@ class TimelineTokens(CodedTransform):
         return pl.DataFrame({"code": [START, END], "description": texts})
 
     def apply_coded(self, rows: CodedRows, summary: Any) -> CodedRows:
-        tokens, timeline = pl.Series([START, END]), rows.timeline
+        tokens = pl.Series([START, END])
+        timeline = rows.timeline
         self.refuse_clash(rows, tokens)
         has_events = np.diff(timeline.events) > 1
         after = timeline.events[1:][has_events]

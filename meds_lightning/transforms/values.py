@@ -101,7 +101,8 @@ class QuantileBins(_ByQuantiles):
         edges = sample.quantiles(np.arange(self.n_bins) / self.n_bins).astype(np.float32)
         edges[:, 0] = -np.inf
         code = np.repeat(np.arange(len(sample.codes)), self.n_bins)
-        low, high = sample.bounds[code], sample.bounds[code + 1]
+        low = sample.bounds[code]
+        high = sample.bounds[code + 1]
         just_below = np.nextafter(edges.ravel().astype(np.float64), -np.inf)
         start = bisect_right(sample.values, low, high, just_below)
         stop = np.append(start[1:], len(sample.values))[: len(start)]
@@ -110,7 +111,8 @@ class QuantileBins(_ByQuantiles):
         first_edge = np.searchsorted(start, start[filled])
         start, stop = start[filled], stop[filled]
         middle = (sample.values[(start + stop - 1) // 2] + sample.values[(start + stop) // 2]) / 2
-        code, lower = code[filled], edges.ravel()[first_edge]
+        code = code[filled]
+        lower = edges.ravel()[first_edge]
         is_last = np.roll(run_starts(code), -1)
         bins = {
             "code": sample.codes[code],
@@ -154,11 +156,13 @@ class QuantileBins(_ByQuantiles):
         """The rows that get a bin, and that bin's row in the summary."""
         first = index_in_sorted(rows.codes, summary["code"])
         stop = summary["code"].search_sorted(rows.codes.fill_null(""), side="right").to_numpy()
-        stop, lower = np.where(first < 0, 0, stop.astype(np.int64)), summary["lower"].to_numpy()
+        stop = np.where(first < 0, 0, stop.astype(np.int64))
+        lower = summary["lower"].to_numpy()
         at = np.flatnonzero(~np.isnan(rows.value))
         found = np.empty_like(at)
         for block in blocks(len(at)):
-            code, value = rows.code.take(at[block]), rows.value.take(at[block])
+            code = rows.code.take(at[block])
+            value = rows.value.take(at[block])
             # Every value is above its code's first edge. Without bins, this gives -1.
             found[block] = bisect_right(lower, first.take(code) + 1, stop.take(code), value) - 1
         return (at, found) if found.min(initial=0) >= 0 else (at[found >= 0], found[found >= 0])

@@ -8,7 +8,7 @@ import torch
 from meds_lightning.cli import evaluate as command
 from meds_lightning.errors import DataError, DataWarning, LeakageWarning, MismatchError
 from meds_lightning.evaluation import evaluate, metrics
-from meds_lightning.models.concordance import concordance
+from meds_lightning.models.scores import concordance
 
 RISK = "predicted_boolean_probability"
 

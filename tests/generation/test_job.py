@@ -12,7 +12,7 @@ from lightning.pytorch import Callback, callbacks
 
 from meds_lightning import NextCodeModel
 from meds_lightning.errors import MismatchError, SettingError, SettingWarning
-from meds_lightning.generation import folder, progress, tables
+from meds_lightning.generation import folder, report, tables
 from meds_lightning.generation.parts import Parts
 from tests.generation.chains import TOKENS, files, generate, trajectories, ward_chain, write_ward
 from tests.trainer.probes import fit
@@ -131,7 +131,7 @@ def test_parts_that_overlap_count_once(tmp_path):
 def test_progress_is_shown_within_a_batch(data, monkeypatch, capsys, bar):
     if bar == "RichProgressBar":
         pytest.importorskip("rich")
-    monkeypatch.setattr(progress, "_INTERVAL", 0)
+    monkeypatch.setattr(report, "_INTERVAL", 0)
     options = {"enable_progress_bar": True, "callbacks": getattr(callbacks, bar)()}
     generate(ward_chain(data), data, options=options, **TASK)
     assert "Futures on this rank: 100% 35/35" in capsys.readouterr().out

@@ -20,8 +20,8 @@ from meds_lightning import (
 )
 from meds_lightning.errors import MismatchError, SettingError
 from meds_lightning.models import CausalClassifier
-from meds_lightning.models.concordance import concordance
 from meds_lightning.models.objectives import Hazard
+from meds_lightning.models.scores import concordance
 from tests.cohorts import Cohort, day, random_cohort, rows, write
 from tests.distributed.ranks import launch
 from tests.events.test_sharing import at_every_event

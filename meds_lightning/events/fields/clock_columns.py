@@ -45,7 +45,8 @@ class ClockColumns:
 
     def through(self, tables: TableCache) -> tuple[Store, list[Finding]]:
         """The store with the clocks, mapped from the cache if large, and their findings."""
-        n_rows, n_shards = self.subjects["n_measurements"].sum(), self.subjects["shard"].n_unique()
+        n_rows = self.subjects["n_measurements"].sum()
+        n_shards = self.subjects["shard"].n_unique()
         if n_rows >= MAPPED_FROM and 3 * n_shards <= MAX_SHARDS:  # It is a shard's third map.
             names = sorted(clock.stored for clock in self.clocks)
             settings = {"version": VERSION, "clocks": names, "by_event": self.by_event}

@@ -90,7 +90,8 @@ class GridFiller(Filler):
         return size, "Lower batch_size or n_steps, or choose fewer codes."
 
     def __call__(self, canvas: Canvas) -> dict[str, Any]:
-        samples, store = canvas.labels.samples.take(canvas.labels.chosen), canvas.rows.store
+        samples = canvas.labels.samples.take(canvas.labels.chosen)
+        store = canvas.rows.store
         past, time = samples.past(canvas.records)
         events = store.events_after(past, time - self.reach)
         rows = read_history(store, events, time, self.column_of)
@@ -100,7 +101,8 @@ class GridFiller(Filler):
         step = self.n_steps - 1 - rows.age // self.step
         cell = (rows.sample * self.n_steps + step) * len(self.codes) + rows.column
         values, mask = combine(self.aggregate, rows.value, cell, np.prod(shape).item())
-        values, mask = values.reshape(shape), mask.reshape(shape)
+        values = values.reshape(shape)
+        mask = mask.reshape(shape)
 
         number = np.arange(self.n_steps, dtype=np.float32)[:, None]
         delta = np.zeros(shape, np.float32)

@@ -157,7 +157,8 @@ class _OccurrenceFiller(Filler):
     def _read_events(self, canvas: Canvas, subject: Ints) -> _Events:
         spans = canvas.records.events(canvas.record)
         spans.length = np.maximum(spans.length - self.is_closed[subject], 0)
-        pieces, window = spans.pieces(), np.arange(len(subject)).repeat(spans.length)
+        pieces = spans.pieces()
+        window = np.arange(len(subject)).repeat(spans.length)
         names = EVENT_TIME, EVENT_SIZE, EVENT_END
         time, size, end = (canvas.rows.store.read(name, pieces) for name in names)
         return _Events(offsets(spans.length), window, time, size, end.astype(np.int64))
@@ -197,7 +198,8 @@ class _OccurrenceFiller(Filler):
 
         order = np.argsort(target, kind="stable")
         order = order[: np.count_nonzero(target < len(self.ids))]
-        target, event = target.take(order), event.take(order)
+        target = target.take(order)
+        event = event.take(order)
         points_before = np.bincount(points + 1, minlength=len(events.time)).cumsum(dtype=np.int32)
         end = points_before.take(event)
         first = np.roll(end, 1)

@@ -34,14 +34,14 @@ class CodeCounts:
     def of(
         cls, reader: SampleReader, vocab_size: int, column: ServedColumn | None = None
     ) -> "CodeCounts":
-        counts = np.zeros((3, vocab_size), np.int64)
+        rows, values, subjects = np.zeros((3, vocab_size), np.int64)
         for view in views(reader, column):
             seen = view.sightings(view.code, np.arange(len(view.code)))
-            for total, code in zip(
-                counts, (view.code, view.code[~np.isnan(view.value)], seen.token), strict=True
-            ):
-                total += np.bincount(code, minlength=vocab_size)
-        return cls(counts[0], counts[1], counts[2], n_subjects(reader.samples.record))
+            has_value = ~np.isnan(view.value)
+            rows += np.bincount(view.code, minlength=vocab_size)
+            values += np.bincount(view.code[has_value], minlength=vocab_size)
+            subjects += np.bincount(seen.token, minlength=vocab_size)
+        return cls(rows, values, subjects, n_subjects(reader.samples.record))
 
 
 def commonest(inputs: SummaryInputs, counts: dict[str, CodeCounts]) -> dict[str, pl.DataFrame]:
@@ -70,29 +70,37 @@ def commonest(inputs: SummaryInputs, counts: dict[str, CodeCounts]) -> dict[str,
 
 def shifts(inputs: SummaryInputs, counts: dict[str, CodeCounts]) -> pl.DataFrame:
     """For each other split, the codes whose share of subjects is least like the main split's."""
-    rows, disclosure = [], inputs.disclosure
-    splits = [split for split, each in counts.items() if each.n_subjects >= disclosure.min_count]
-    codes = np.flatnonzero(_nameable(inputs))
+    min_count = inputs.disclosure.min_count
+    splits = [split for split, each in counts.items() if each.n_subjects >= min_count]
     others = splits[1:] if inputs.main in splits else []
+    rows = []
     for split in others:
-        pair = counts[splits[0]], counts[split]
-        (n, hits), (other_n, other_hits) = (
-            (np.array(c.n_subjects), c.subjects[codes]) for c in pair
-        )
-        found = evidence(n, hits, other_n, other_hits)
-        is_clear = beyond_chance(found, len(codes) * (len(splits) - 1))
-        rise = other_hits * n - hits * other_n
-        for at in np.argsort(-found, kind="stable")[:_N_SHIFTED].tolist():
-            code = int(codes[at])
-            shares = (
-                _share(disclosure.part(int(c.subjects[code]), c.n_subjects), c.n_subjects)
-                for c in pair
-            )
-            change = "commoner" if rise[at] > 0 else "rarer"
-            if rise[at]:
-                rows.append((split, *inputs.codes.row(code), change, *shares, bool(is_clear[at])))
+        for row in _most_shifted(inputs, counts[splits[0]], counts[split], len(others)):
+            rows.append((split, *row))
     columns = {"change": str, "main_share": float, "split_share": float, "beyond_chance": bool}
     return table(rows, split=str, code=str, description=str, **columns)
+
+
+def _most_shifted(
+    inputs: SummaryInputs, main: CodeCounts, other: CodeCounts, n_comparisons: int
+) -> Iterator[tuple[object, ...]]:
+    def share(counts: CodeCounts, code: int) -> float | None:
+        shown = inputs.disclosure.part(int(counts.subjects[code]), counts.n_subjects)
+        return _share(shown, counts.n_subjects)
+
+    codes = np.flatnonzero(_nameable(inputs))
+    hits = main.subjects[codes]
+    other_hits = other.subjects[codes]
+    found = evidence(np.array(main.n_subjects), hits, np.array(other.n_subjects), other_hits)
+    is_clear = beyond_chance(found, len(codes) * n_comparisons)
+    rise = other_hits * main.n_subjects - hits * other.n_subjects
+    for at in np.argsort(-found, kind="stable")[:_N_SHIFTED].tolist():
+        if rise[at] == 0:
+            continue
+        code = int(codes[at])
+        change = "commoner" if rise[at] > 0 else "rarer"
+        shares = share(main, code), share(other, code)
+        yield *inputs.codes.row(code), change, *shares, bool(is_clear[at])
 
 
 def _nameable(inputs: SummaryInputs) -> Array:

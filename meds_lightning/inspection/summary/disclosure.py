@@ -56,7 +56,8 @@ class Disclosure:
         """The `wanted` edges, less those that make a small bin. A bin includes its lower edge."""
         kept, end = [wanted[0]], wanted[-1]
         for edge in wanted[1:-1]:
-            below, above = (values >= kept[-1]) & (values < edge), (values >= edge) & (values < end)
+            below = (values >= kept[-1]) & (values < edge)
+            above = (values >= edge) & (values < end)
             if not self.are_few(owner[below]) and not self.are_few(owner[above]):
                 kept.append(edge)
         return [*kept, end]

@@ -24,7 +24,8 @@ def find_duplicates(inputs: SummaryInputs) -> pl.DataFrame:
     hashes = {split: _hashes(reader) for split, reader in readers.items() if len(readers) > 1}
     rows = []
     for first, second in combinations(hashes, 2):
-        if n := int(np.isin(hashes[second], hashes[first]).sum()):
+        n = int(np.isin(hashes[second], hashes[first]).sum())
+        if n:
             rows.append(
                 (second, first, inputs.disclosure.part(n, len(readers[second].records.subject_id)))
             )
@@ -46,7 +47,8 @@ def _hash(reader: SampleReader, record: Array) -> Array:
     n_static = records.n_static[record]
     sizes = n_static + records.n_measurements[record]
     pieces = Spans(records.shard[record], records.static_start[record], sizes).pieces()
-    starts, time = offsets(sizes)[:-1], store.times_of(pieces)
+    starts = offsets(sizes)[:-1]
+    time = store.times_of(pieces)
     is_timed = np.arange(len(time)) >= np.repeat(starts + n_static, sizes)
     origin = time[starts + n_static] * (records.n_events[record] >= _MIN_EVENTS_UNDATED)
     bits = noise(np.where(is_timed, time - np.repeat(origin, sizes), -1), "time")

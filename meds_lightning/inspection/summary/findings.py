@@ -12,7 +12,7 @@ from meds_lightning.inspection.summary.inputs import SummaryInputs, table
 from meds_lightning.inspection.summary.labels import has_classes
 from meds_lightning.inspection.summary.lengths import Lengths
 from meds_lightning.inspection.summary.midnight import find_dated_codes
-from meds_lightning.labels.targets import IGNORE_INDEX, SurvivalTarget, Target
+from meds_lightning.labels.targets import IGNORE_INDEX, SurvivalTarget, TaskTarget
 from meds_lightning.loading.guard import describe_leak
 from meds_lightning.settings.split_names import ALL, TRAIN
 from meds_lightning.source import NO_TIME, times_of
@@ -99,7 +99,8 @@ def _trainers(inputs: SummaryInputs) -> Iterator[tuple[str, str]]:
     for split in dict.fromkeys([*inputs.datasets, ALL]):
         if split in chosen or split not in (TRAIN, ALL):
             dataset = front_end.dataset(split, training=False)
-            if n := len(np.intersect1d(dataset.subject_ids(), trainers)):
+            n = len(np.intersect1d(dataset.subject_ids(), trainers))
+            if n:
                 count = inputs.disclosure.part(n, n_subjects(dataset.reader.samples.record))
                 yield split, describe_leak(split, _some(count, "subject"))
 
@@ -130,7 +131,8 @@ def _labels(inputs: SummaryInputs, split: str, balance: pl.DataFrame) -> Iterato
     if samples.prediction_time is None:
         return
     death = times_of(inputs.subjects_of(dataset)["death"])[samples.record]
-    if (late := (death != NO_TIME) & (death <= samples.prediction_time)).any():
+    late = (death != NO_TIME) & (death <= samples.prediction_time)
+    if late.any():
         text = (
             f"{split} has {_some(inputs.disclosure.size_of_part(samples.record, late), 'label')} "
             "at or after the subject's MEDS_DEATH. Check the prediction times, and whether "
@@ -142,7 +144,7 @@ def _labels(inputs: SummaryInputs, split: str, balance: pl.DataFrame) -> Iterato
 
 
 def _target(
-    inputs: SummaryInputs, split: str, target: Target, balance: pl.DataFrame
+    inputs: SummaryInputs, split: str, target: TaskTarget, balance: pl.DataFrame
 ) -> Iterator[_Finding]:
     is_named = "task" in balance.columns
     where = f"The task {target.name!r} in {split}" if is_named else split
@@ -187,7 +189,8 @@ def _inputs(
             "the same codes, and that no transform is too strict."
         )
         yield "unknown_codes", text
-    if len(shifted := frames["shifts"].filter("beyond_chance", split=split)):
+    shifted = frames["shifts"].filter("beyond_chance", split=split)
+    if len(shifted):
         text = (
             f"{split} differs from {inputs.main} by more than chance, most in "
             f"{shifted['code'][0]}. That is to be expected of a split by time or site, and not of "

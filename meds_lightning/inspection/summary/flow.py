@@ -32,9 +32,11 @@ class _FlowRow(NamedTuple):
 def study_flow(inputs: SummaryInputs) -> pl.DataFrame:
     """Without labels, each subject of the source is one sample."""
     subjects, task = inputs.prepared.events.subjects, inputs.prepared.task
-    usable, cut = np.ones(len(subjects), np.int64), np.zeros(len(subjects), np.int64)
+    usable = np.ones(len(subjects), np.int64)
+    cut = np.zeros(len(subjects), np.int64)
     if task:
-        usable, cut = (np.bincount(s, minlength=len(cut)) for s in (task.subject, task.cut_subject))
+        usable = np.bincount(task.subject, minlength=len(cut))
+        cut = np.bincount(task.cut_subject, minlength=len(cut))
     n_orphans = task.n_without_data if task else 0
     unassigned = subjects["split"].is_null().to_numpy() & (ALL not in inputs.datasets)
     losses = [
@@ -50,16 +52,15 @@ def study_flow(inputs: SummaryInputs) -> pl.DataFrame:
 
 def _of_split(inputs: SummaryInputs, split: str, usable: Array, cut: Array) -> Iterator[_FlowRow]:
     """`usable` and `cut` count each subject's labels."""
-    subjects, reader = (
-        inputs.prepared.events.subjects,
-        inputs.front_end.dataset(split).reader.unshared(),
-    )
+    subjects = inputs.prepared.events.subjects
+    reader = inputs.front_end.dataset(split).reader.unshared()
     is_member = (subjects["split"].eq_missing(split) | (split == ALL)).to_numpy()
     row = np.searchsorted(subjects["subject_id"].to_numpy(), reader.records.subject_id)
     is_kept = np.bincount(row, minlength=len(subjects)) > 0
     windows = np.bincount(row[reader.samples.record], minlength=len(subjects))
     served = np.bincount(row[reader.samples.distinct().record], minlength=len(subjects))
-    nobody, is_skipped = np.zeros_like(is_kept), is_member & ~is_kept
+    nobody = np.zeros_like(is_kept)
+    is_skipped = is_member & ~is_kept
     is_labelled = is_kept & (usable > 0)
     further = _samples(inputs, windows - served)
     # Beside the number of labels, their draws would tell how small a hidden class is.
@@ -80,17 +81,16 @@ def _of_split(inputs: SummaryInputs, split: str, usable: Array, cut: Array) -> I
 
 def _total(split: str, step: str, subjects: int, samples: int, parts: list[_FlowRow]) -> _FlowRow:
     """A total would give a hidden part away, by subtraction."""
-    is_hidden = any(None in part for part in parts)
-    return (
-        _FlowRow(split, step, None, None) if is_hidden else _FlowRow(split, step, subjects, samples)
-    )
+    if any(None in part for part in parts):
+        return _FlowRow(split, step, None, None)
+    return _FlowRow(split, step, subjects, samples)
 
 
 def _loss(inputs: SummaryInputs, split: str, step: str, leaves: Array, lost: Array) -> _FlowRow:
     """For each subject: whether it `leaves`, and how many samples it has `lost`."""
-    return _FlowRow(
-        split, step, *map(_negative, (_subjects(inputs, leaves), _samples(inputs, lost)))
-    )
+    n_subjects = _negative(_subjects(inputs, leaves))
+    n_samples = _negative(_samples(inputs, lost))
+    return _FlowRow(split, step, n_subjects, n_samples)
 
 
 def _subjects(inputs: SummaryInputs, by_subject: Array) -> int | None:

@@ -4,7 +4,7 @@ That happens when the outcome chose the prediction time, or decided how much of 
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,13 @@ import polars as pl
 from meds_lightning.arrays import Array
 from meds_lightning.events.reader import SampleReader
 from meds_lightning.inspection.summary.inputs import SummaryInputs
-from meds_lightning.inspection.summary.outcomes import Outcomes, figures, giveaway, outcomes_to_scan
+from meds_lightning.inspection.summary.outcomes import (
+    Outcomes,
+    Side,
+    figures,
+    giveaway,
+    outcomes_to_scan,
+)
 from meds_lightning.settings.arguments import DAY
 from meds_lightning.store.columns import EVENT_TIME
 
@@ -47,25 +53,41 @@ def _clearest(
     inputs: SummaryInputs, outcomes: Outcomes, values: Array, unit: str
 ) -> Iterator[tuple[Any, ...]]:
     """The threshold with the most evidence, if any gives an outcome away."""
-    known = ~np.isnan(values)
-    if not known.any():
+    if np.isnan(values).all():
         return
-    limits = np.unique(np.quantile(values[known], _LEVELS, method="inverted_cdf"))
-    everyone = outcomes.among(known)
-    found = []
-    for limit in limits:
-        low, high = outcomes.among(values <= limit), outcomes.among(values > limit)
-        for is_high, sides in enumerate([(low, high), (high, low)]):
-            strength = giveaway(*sides, everyone.hits / everyone.subjects)
-            strength *= sides[0].hits >= _MIN_COVERAGE * everyone.hits
-            found.append((strength.max(), limit, is_high, int(strength.argmax()), sides))
+    found = list(_thresholds(outcomes, values))
     # Both sides of a threshold have the same evidence. The smaller one says more.
-    strength, limit, is_high, outcome, sides = max(
-        found, key=lambda each: (round(each[0], 6), -each[4][0].subjects[0])
-    )
-    if outcomes.are_real(strength, len(found)):
-        subjects, share = figures(inputs.disclosure, *(side.at(outcome) for side in sides))
-        when = f"{('at most', 'over')[is_high]} {limit:,.6g} {unit}"
-        # With few subjects on one side, the threshold is close to someone's own value.
-        when = ("short", "long")[is_high] if subjects is None else when
-        yield when, outcomes.names[outcome], subjects, share
+    best = max(found, key=lambda each: (round(each.strength, 6), -each.inside.subjects))
+    if not outcomes.are_real(np.array(best.strength), len(found)):
+        return
+    subjects, share = figures(inputs.disclosure, best.inside, best.outside)
+    if subjects is None:  # With few on one side, the threshold is close to someone's own value.
+        when = "long" if best.is_over else "short"
+    else:
+        when = f"{'over' if best.is_over else 'at most'} {best.limit:,.6g} {unit}"
+    yield when, outcomes.names[best.outcome], subjects, share
+
+
+class _Threshold(NamedTuple):
+    """The samples on one side of a limit, and the outcome that they say most about."""
+
+    limit: float
+    is_over: bool
+    outcome: int
+    strength: float
+    inside: Side
+    outside: Side
+
+
+def _thresholds(outcomes: Outcomes, values: Array) -> Iterator[_Threshold]:
+    known = ~np.isnan(values)
+    everyone = outcomes.among(known)
+    for limit in np.unique(np.quantile(values[known], _LEVELS, method="inverted_cdf")):
+        low = outcomes.among(values <= limit)
+        high = outcomes.among(values > limit)
+        for is_over, inside, outside in ((False, low, high), (True, high, low)):
+            strength = giveaway(inside, outside, everyone.hits / everyone.subjects)
+            strength *= inside.hits >= _MIN_COVERAGE * everyone.hits
+            outcome = int(strength.argmax())
+            sides = inside.at(outcome), outside.at(outcome)
+            yield _Threshold(limit, is_over, outcome, strength[outcome], *sides)

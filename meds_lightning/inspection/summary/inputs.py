@@ -14,7 +14,7 @@ from meds_lightning.events.front_end import EventFrontEnd
 from meds_lightning.events.prepared import PreparedEvents
 from meds_lightning.fit.vocabulary import Vocabulary
 from meds_lightning.inspection.summary.disclosure import Disclosure
-from meds_lightning.labels.targets import Target
+from meds_lightning.labels.targets import TaskTarget
 from meds_lightning.settings.split_names import ALL, HELD_OUT, TRAIN, TUNING
 
 
@@ -56,7 +56,7 @@ class SummaryInputs:
         is_common |= pl.col("index") == (self.vocabulary.unknown_index or 0)
         return table.select(pl.when(is_common).then(name).name.keep() for name in _NAMES)
 
-    def targets(self, *splits: str | None) -> Iterator[tuple[str, Target, Array]]:
+    def targets(self, *splits: str | None) -> Iterator[tuple[str, TaskTarget, Array]]:
         """Each target in these splits, or in all: the split, the target, and each label's owner."""
         for name in self.prepared.info:
             for split, dataset in self.served.items():

@@ -9,7 +9,7 @@ from meds_lightning.arrays import Array
 from meds_lightning.inspection.summary.disclosure import n_subjects
 from meds_lightning.inspection.summary.inputs import SummaryInputs
 from meds_lightning.labels.kinds import flattened
-from meds_lightning.labels.targets import Target
+from meds_lightning.labels.targets import TaskTarget
 
 RARE = "<rare>"
 """Stands for all the classes that few subjects have."""
@@ -17,13 +17,14 @@ RARE = "<rare>"
 QUANTILES = {"p5": 0.05, "p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95}
 
 
-def has_classes(target: Target) -> bool:
+def has_classes(target: TaskTarget) -> bool:
     return target.kind in ("boolean", "categorical", "multilabel")
 
 
-def classes_of(target: Target, owner: Array) -> pl.DataFrame:
+def classes_of(target: TaskTarget, owner: Array) -> pl.DataFrame:
     """`sample`, `owner` and `name`, for each class that a sample has."""
-    names, sample = target.given, np.arange(len(owner))
+    names = target.given
+    sample = np.arange(len(owner))
     if target.kind == "boolean":
         names = names.cast(pl.String).str.to_titlecase()
     elif target.kind == "multilabel":
@@ -31,12 +32,14 @@ def classes_of(target: Target, owner: Array) -> pl.DataFrame:
     return pl.DataFrame({"sample": sample, "owner": owner[sample], "name": names}).drop_nulls()
 
 
-def named_classes(inputs: SummaryInputs, target: Target) -> list[str]:
+def named_classes(inputs: SummaryInputs, target: TaskTarget) -> list[str]:
     """The classes that may be shown."""
     task = inputs.prepared.task
     if task is None or target.kind == "boolean":
         return ["False", "True"]
-    everyone = classes_of(Target.of(task.frame[target.name], task.info[target.name]), task.subject)
+    everyone = classes_of(
+        TaskTarget.of(task.frame[target.name], task.info[target.name]), task.subject
+    )
     sizes = everyone.group_by("name").agg(pl.col("owner").n_unique())
     return sizes.filter(pl.col("owner") >= inputs.disclosure.min_count)["name"].sort().to_list()
 
@@ -52,9 +55,10 @@ def label_balance(inputs: SummaryInputs) -> pl.DataFrame:
 
 
 def _balance(
-    inputs: SummaryInputs, target: Target, owner: Array
+    inputs: SummaryInputs, target: TaskTarget, owner: Array
 ) -> Iterator[tuple[str, int | None, float | None]]:
-    disclosure, is_given = inputs.disclosure, target.given.is_not_null().to_numpy()
+    disclosure = inputs.disclosure
+    is_given = target.given.is_not_null().to_numpy()
     names = pl.Series(named_classes(inputs, target), dtype=pl.String)
     name = pl.when(pl.col("name").is_in(names.implode())).then("name")
     classes = classes_of(target, owner).group_by(name).agg(pl.col("sample").unique())
@@ -62,7 +66,8 @@ def _balance(
     found |= {label: own.to_numpy() for label, own in zip(*classes, strict=True)}
     hidden = disclosure.hidden_parts(np.array([n_subjects(owner[own]) for own in found.values()]))
     for (label, own), hide in zip(found.items(), hidden, strict=True):
-        shown, share = RARE if label is None else label, len(own) / max(is_given.sum(), 1)
+        shown = RARE if label is None else label
+        share = len(own) / max(is_given.sum(), 1)
         if hide or (target.kind == "multilabel" and _few_lack(inputs, own, owner, is_given)):
             yield shown, None, None
         elif disclosure.are_few(owner[~is_given]):  # The counts would tell how many have no label.
@@ -79,7 +84,8 @@ def _few_lack(inputs: SummaryInputs, samples: Array, owner: Array, is_given: Arr
 
 def label_values(inputs: SummaryInputs) -> pl.DataFrame:
     """Quantiles of integer and float labels, and of the days of follow-up."""
-    rows, levels = [], list(QUANTILES.values())
+    rows = []
+    levels = list(QUANTILES.values())
     for split, target, owner in inputs.targets():
         if not has_classes(target):
             found = inputs.disclosure.quantiles(

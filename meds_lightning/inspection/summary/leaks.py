@@ -70,7 +70,8 @@ def find_leaks(inputs: SummaryInputs, counts: dict[str, CodeCounts]) -> pl.DataF
 
 def _search(reader: SampleReader, outcomes: Outcomes, tokens: Clues) -> list[_Leak]:
     """A block of codes at a time."""
-    codes, size = tokens.ids, _PASS_CELLS // (len(_SIGNS) * len(outcomes.names))
+    codes = tokens.ids
+    size = _PASS_CELLS // (len(_SIGNS) * len(outcomes.names))
     found: list[_Leak] = []
     n_clues = 0
     for start in range(0, len(codes), size):
@@ -117,7 +118,8 @@ class _ClueCounts:
         """Those that would be beyond chance if there were no more than `n_clues`."""
         size = len(self._codes)
         for outcome, overall in enumerate(self._overall):
-            shown, unshown = self._inside[[0, 1 + outcome]], self._outside[[0, 1 + outcome]]
+            shown = self._inside[[0, 1 + outcome]]
+            unshown = self._outside[[0, 1 + outcome]]
             inside = Side(*np.hstack((shown, unshown[:, :size])))
             outside = Side(*np.hstack((unshown, shown[:, :size])))
             strength = giveaway(inside, outside, overall)
@@ -130,13 +132,16 @@ class _ClueCounts:
         starts = np.flatnonzero(run_starts(seen.token))
         clues, owner = seen.token[starts], self._outcomes.owner[samples]
         # A view holds all the samples of its subjects, and those of one subject together.
-        first, stop = (np.searchsorted(owner, seen.record, side) for side in ("left", "right"))
-        own, shown = stop - first, seen.count(np.ones(len(samples), bool))
+        first = np.searchsorted(owner, seen.record, "left")
+        stop = np.searchsorted(owner, seen.record, "right")
+        own = stop - first
+        shown = seen.count(np.ones(len(samples), bool))
         rest = np.maximum(own - shown, 1)
         group = self._outcomes.group[samples]
         for row, members in enumerate(self._members):
             has = members[group]
-            totals, shown_hits = offsets(has), seen.count(has)
+            totals = offsets(has)
+            shown_hits = seen.count(has)
             own_hits = totals[stop] - totals[first]
             self._inside[row, clues] += np.add.reduceat(shown_hits / shown, starts)
             # A subject that shows the clue stays outside with its other samples.

@@ -22,7 +22,8 @@ class Lengths:
     """How many positions each sample's whole history would take, and 0 if it has none."""
 
     def __init__(self, reader: SampleReader, disclosure: Disclosure) -> None:
-        samples, self._disclosure = reader.samples.distinct(), disclosure
+        samples = reader.samples.distinct()
+        self._disclosure = disclosure
         self._limit, self._owner = reader.windows.max_seq_len, samples.record
         prepended = self._limit - samples.room.astype(np.int64)
         self._needed = np.where(samples.length > 0, samples.length + prepended, 0)
@@ -46,9 +47,8 @@ class Lengths:
         grid = np.unique(np.floor(self._limit * 2 ** (np.arange(-60, 60) / 2))) + 1
         grid = grid[(grid > self._needed.min()) & (grid <= self._needed.max())]
         for low, high in pairwise(self._main_edges):
-            for start, stop in pairwise(
-                self._edges([low, *grid[(grid > low) & (grid < high)], high])
-            ):
+            inner = grid[(grid > low) & (grid < high)]
+            for start, stop in pairwise(self._edges([low, *inner, high])):
                 inside = (self._needed >= start) & (self._needed < stop)
                 end = None if stop == np.inf else int(stop) - 1
                 yield int(start), end, self._disclosure.size(self._owner[inside])
@@ -66,10 +66,12 @@ def history_lengths(lengths: dict[str, Lengths]) -> pl.DataFrame:
 def epoch_share(inputs: SummaryInputs) -> pl.DataFrame:
     """Without labels: the measurements in the first epoch's windows, against all in training."""
     rows = []
-    if (dataset := inputs.served.get(TRAIN)) and not dataset.has_task_index:
+    dataset = inputs.served.get(TRAIN)
+    if dataset and not dataset.has_task_index:
         reader = dataset.reader
         offset, length = reader.windows.cut(reader.samples, np.arange(len(dataset)), reader.seed, 0)
-        shard, start = reader.records.shard[reader.samples.record], reader.samples.start + offset
+        shard = reader.records.shard[reader.samples.record]
+        start = reader.samples.start + offset
         shown, _ = reader.layout.mode.measure(reader.store, Spans(shard, start, length))
         total = int(reader.records.n_measurements.sum(dtype=np.int64))
         if total and not inputs.disclosure.are_few(reader.samples.record):
@@ -95,7 +97,8 @@ def padding(inputs: SummaryInputs) -> pl.DataFrame:
         seed, drop_last = (
             (reader.seed, options.drop_last) if inputs.main == TRAIN else (None, False)
         )
-        sizes, current = _sizes(dataset), type(dataset.order())
+        sizes = _sizes(dataset)
+        current = type(dataset.order())
         for name, order in orders.items():
             plan = Plan(order, options.batch_size, seed, drop_last)
             if len(plan):
@@ -114,7 +117,8 @@ def padding(inputs: SummaryInputs) -> pl.DataFrame:
 
 def _sizes(dataset: MEDSDataset) -> tuple[Array, Array, Array | None]:
     """Each sample's positions, its measurements and, in `SEM`, those of its largest event."""
-    reader, n = dataset.reader, len(dataset)
+    reader = dataset.reader
+    n = len(dataset)
     _, spans = reader.spans(np.arange(n), 0)  # With statics prepended, two for each sample.
     length = spans.length.reshape(n, -1).sum(1)
     total, largest = reader.layout.mode.measure(reader.store, spans)

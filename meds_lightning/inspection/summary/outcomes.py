@@ -16,7 +16,7 @@ from meds_lightning.fit.evidence import beyond_chance, entropy, evidence
 from meds_lightning.inspection.summary.disclosure import Disclosure
 from meds_lightning.inspection.summary.inputs import SummaryInputs
 from meds_lightning.inspection.summary.labels import RARE, classes_of, has_classes, named_classes
-from meds_lightning.labels.targets import SurvivalTarget, Target
+from meds_lightning.labels.targets import SurvivalTarget, TaskTarget
 from meds_lightning.source import index_in
 
 _MAX_CLASSES = 32
@@ -75,19 +75,21 @@ def outcomes_to_scan(inputs: SummaryInputs) -> Iterator[tuple[str, SampleReader,
             yield target.name, own, Outcomes(names, members, group[labelled], owner[labelled])
 
 
-def _by_class(inputs: SummaryInputs, target: Target, owner: Array) -> _Groups:
+def _by_class(inputs: SummaryInputs, target: TaskTarget, owner: Array) -> _Groups:
     """A group is a combination of the commonest classes."""
-    classes, named = classes_of(target, owner), set(named_classes(inputs, target))
+    classes = classes_of(target, owner)
+    named = set(named_classes(inputs, target))
     counts = classes["name"].value_counts().sort("count", "name", descending=True)
     top = counts["name"].head(_MAX_CLASSES)
-    number, bits = index_in(classes["name"], top), np.zeros(len(owner), np.int64)
+    number = index_in(classes["name"], top)
+    bits = np.zeros(len(owner), np.int64)
     np.add.at(bits, classes["sample"].to_numpy()[number >= 0], np.int64(1) << number[number >= 0])
     combinations, group = np.unique(bits, return_inverse=True)
     members = combinations >> np.arange(len(top))[:, None] & 1 == 1
     return [name if name in named else RARE for name in top], members, group
 
 
-def _by_value(target: Target) -> _Groups:
+def _by_value(target: TaskTarget) -> _Groups:
     value = target.values
     low, median, high = np.quantile(value[target.mask], [0.25, 0.5, 0.75])
     if isinstance(target, SurvivalTarget):

@@ -48,12 +48,12 @@ def _unknown_share(inputs: SummaryInputs, subjects: pl.DataFrame) -> float | Non
 
 def left_out(inputs: SummaryInputs, steps: pl.DataFrame) -> pl.DataFrame:
     """What was dropped or repaired. The split is "all" for counts over the whole source."""
-    rows = [
-        (split, count and -count, what)
-        for split, step, *counts in steps.rows()
-        for count, what in zip(counts, _LOSSES.get(step, (None, None)), strict=True)
-        if what and (inputs.prepared.task or what != _UNASSIGNED_LABELS)
-    ]
+    rows: list[tuple[str, int | None, str]] = []
+    for split, step, *counts in steps.rows():
+        for count, what in zip(counts, _LOSSES.get(step, (None, None)), strict=True):
+            needs_labels = what == _UNASSIGNED_LABELS
+            if what and (inputs.prepared.task or not needs_labels):
+                rows.append((split, None if count is None else -count, what))
     rows += label_repairs(inputs)
     options, disclosure = inputs.front_end.options, inputs.disclosure
     if options.drop_last and TRAIN in inputs.datasets:

@@ -52,11 +52,14 @@ class View:
         """Who shows what, if each of these rows stands for its token."""
         key = np.sort(token.astype(np.int64) << 32 | rows)
         rows = key & 0xFFFFFFFF
-        base, first, stop = key - rows, self.first[rows], self.stop[rows]
+        base = key - rows
+        first = self.first[rows]
+        stop = self.stop[rows]
         # A sample counts once: each row leaves out those that an earlier row of its token reached.
         first[1:] = np.maximum(first[1:], np.maximum.accumulate(base + stop)[:-1] - base[1:])
         adds = first < stop
-        token, record = key[adds] >> 32, self.record[rows[adds]]
+        token = key[adds] >> 32
+        record = self.record[rows[adds]]
         starts = np.flatnonzero(run_starts(token, record))
         return Sightings(token[starts], record[starts], first[adds], stop[adds], starts)
 
@@ -98,7 +101,8 @@ def _first_in_fields(reader: SampleReader, stop: Array) -> Array:
 
 def _view(reader: SampleReader, samples: Ints, windows: Spans, column: ServedColumn | None) -> View:
     layout, record = reader.layout, reader.samples.record[samples]
-    start, stop = windows.start, windows.start + windows.length
+    start = windows.start
+    stop = windows.start + windows.length
     # Each row once: the statics with a subject's first window, and what each window adds.
     statics = reader.records.statics(record)
     shown = ("prepend",) if column else ("prepend", "include")
@@ -119,7 +123,8 @@ def _view(reader: SampleReader, samples: Ints, windows: Spans, column: ServedCol
 
     if column:
         found = column.decode(read)
-        value, has_value = found[""], found.get("_mask", np.zeros(len(at), bool))
+        value = found[""]
+        has_value = found.get("_mask", np.zeros(len(at), bool))
         code = value if column.texts is not None else has_value.astype(np.int64)
     else:
         code, (value, has_value) = read(CODE), split_values(read(VALUE))

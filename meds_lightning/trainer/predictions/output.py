@@ -29,13 +29,15 @@ def check_target(path: Path, settings: Mapping[str, Any]) -> None:
 def check_apart(argument: str, path: Path, settings: Mapping[str, Any]) -> None:
     """Refuse a path within any of those inputs."""
     inputs = {name: settings.get(name) for name in ("data_dir", "task_labels_dir")}
-    if isinstance(tasks := settings.get("tasks"), Mapping):
+    tasks = settings.get("tasks")
+    if isinstance(tasks, Mapping):
         inputs |= {f"tasks[{name!r}]": _path_of(task) for name, task in tasks.items()}
     for name, given in inputs.items():
         if not isinstance(given, str | os.PathLike):
             continue
         folder = arguments.path(name, given).resolve()
-        folder = folder / "data" if (folder / "data").is_dir() and name == "data_dir" else folder
+        if name == "data_dir" and (folder / "data").is_dir():
+            folder = folder / "data"
         if (path.parent.resolve() / path.name).is_relative_to(folder.resolve()):
             raise SettingError(
                 f"{argument}={str(path)!r} is within {name}, where it would be read as input next "
@@ -68,7 +70,8 @@ def write_tables(
 
     With no tables, nothing is written.
     """
-    if (first := next(tables, None)) is None:
+    first = next(tables, None)
+    if first is None:
         return
     if scratch is None:  # A run that was killed left its rows here.
         for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}.tmp"):

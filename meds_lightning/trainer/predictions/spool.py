@@ -41,7 +41,8 @@ class _SpooledColumn:
     @cached_property
     def _contents(self) -> tuple[Array, Ints, Ints]:
         self.file.flush()
-        dtype, shapes = self.kind[0], np.concatenate(self._shapes)
+        dtype = self.kind[0]
+        shapes = np.concatenate(self._shapes)
         values = np.memmap(self.file, dtype, "r") if self.file.tell() else np.empty(0, dtype)
         return values, shapes, offsets(shapes.prod(axis=1))
 

@@ -18,7 +18,6 @@ from meds_lightning.loading.plan import Ranks
 from meds_lightning.loading.ranks import agree, collect, exchange
 from meds_lightning.loading.sampler import StepSampler
 from meds_lightning.settings import arguments
-from meds_lightning.trainer.predictions.launch import processes, refuse_fork
 from meds_lightning.trainer.predictions.output import check_target, write_tables
 from meds_lightning.trainer.predictions.spool import Spool, inconsistent
 
@@ -44,7 +43,8 @@ class _Pass:
         rows = self._dataset.outputs_of(step.samples)
         self.spool.append(rows, outputs)
         self._n_samples += len(rows)
-        if taken := sorted(self._identifiers.intersection(self.spool.kinds)):
+        taken = sorted(self._identifiers.intersection(self.spool.kinds))
+        if taken:
             raise SettingError(
                 f"predict_step returned {taken}, which MEDSPredictionWriter adds itself, from the "
                 "data. Leave that out, or give it another name."
@@ -76,14 +76,18 @@ class _Pass:
     def _merge(self, ranks: Ranks, columns: list[str], size: int) -> Iterator[pa.Table]:
         """The file's rows, `size` samples at a time. Other ranks than 0 only send theirs."""
         for start in range(0, self._dataset.n_outputs, size):
-            if parts := list(filter(None, collect(ranks, self.spool.read(start, start + size)))):
-                # Under model parallelism several ranks have each sample.
-                samples, rows = np.unique(np.concatenate([p[0] for p in parts]), return_index=True)
-                outputs = pa.concat_tables(p[1].select(columns) for p in parts).take(rows)
-                table = self._dataset.identify(samples).to_arrow()
-                for name in columns:
-                    table = table.append_column(name, outputs[name])
-                yield table
+            shares = collect(ranks, self.spool.read(start, start + size))
+            parts = [share for share in shares if share]
+            if not parts:
+                continue
+            indices, tables = zip(*parts, strict=True)
+            # Under model parallelism several ranks have each sample.
+            samples, rows = np.unique(np.concatenate(indices), return_index=True)
+            outputs = pa.concat_tables(table.select(columns) for table in tables).take(rows)
+            table = self._dataset.identify(samples).to_arrow()
+            for name in columns:
+                table = table.append_column(name, outputs[name])
+            yield table
 
 
 class MEDSPredictionWriter(lightning.pytorch.Callback, pytorch_lightning.Callback):  # type: ignore[misc]
@@ -165,3 +169,16 @@ def _classes_by_column(facts: Mapping[str, Any]) -> dict[str, list[str]]:
     classes = {name: info["classes"] for name, info in facts.get("task_info", {}).items()}
     classes["categorical_value"] = facts.get("classes")
     return {column: names for column, names in classes.items() if names}
+
+
+def processes(trainer: Trainer) -> Ranks:
+    """Not the process group's: each rank of a job may have a Trainer of its own."""
+    return Ranks(trainer.global_rank, trainer.world_size)
+
+
+def refuse_fork(trainer: Trainer, writer: str) -> None:
+    if getattr(trainer.strategy.launcher, "_start_method", None) == "fork":
+        raise SettingError(
+            f"{writer} needs polars, which deadlocks under ddp_fork and ddp_notebook. Predict on "
+            "one device, or with the ddp or ddp_spawn strategy."
+        )

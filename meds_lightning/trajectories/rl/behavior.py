@@ -45,7 +45,8 @@ class BehaviorPolicy:
         check_alike(episodes)
         sizes = _checked_sizes(episodes)
         subjects = list(map(_subject_of, episodes))
-        if len(distinct := sorted(set(subjects))) < _MIN_SUBJECTS:
+        distinct = sorted(set(subjects))
+        if len(distinct) < _MIN_SUBJECTS:
             raise SettingError(
                 f"The episodes are of {len(distinct)} subject(s), and cross-fitting needs "
                 f"{_MIN_SUBJECTS} or more. Fit on more subjects."
@@ -65,7 +66,8 @@ class BehaviorPolicy:
 
         For the states of subjects that it was fitted on, use `propensities`.
         """
-        model, states = self._fitted, _checked_states(states)
+        model = self._fitted
+        states = _checked_states(states)
         if states.shape[1] != model.columns["D"]:
             raise SettingError(
                 f"states has {states.shape[1]} columns, and the policy was fitted on "
@@ -82,7 +84,8 @@ class BehaviorPolicy:
         if not len(episodes):
             return []
         check_alike(episodes)
-        if found := differences(model.columns, columns_of(episodes[0]), "in the fit", "here"):
+        found = differences(model.columns, columns_of(episodes[0]), "in the fit", "here")
+        if found:
             raise SettingError(
                 f"These episodes are unlike those of the policy:\n{found}\n"
                 "Use episodes with the same features and actions."
@@ -93,7 +96,8 @@ class BehaviorPolicy:
         fold = np.repeat([model.folds.get(_subject_of(t), -1) for t in episodes], lengths)
         logged = np.empty(len(actions))
         for block, probabilities in model.networks.predict(states):
-            own, steps = fold[block], np.arange(probabilities.shape[1])
+            own = fold[block]
+            steps = np.arange(probabilities.shape[1])
             by_fold = probabilities[:, steps, actions[block]]
             logged[block] = np.where(own < 0, by_fold.mean(0), by_fold[own, steps])
         return np.split(logged, offsets(lengths)[1:-1])
@@ -117,7 +121,8 @@ class _Scaling:
     @classmethod
     def of(cls, states: Array) -> "_Scaling":
         known = np.ma.masked_invalid(states)
-        mean, deviation = known.mean(0, np.float64), known.std(0, np.float64)
+        mean = known.mean(0, np.float64)
+        deviation = known.std(0, np.float64)
         # A column that never varied can have taught nothing, so no value of it may count.
         deviation = np.ma.masked_equal(deviation, 0).filled(np.inf)
         return cls(mean.filled(0), deviation, np.flatnonzero(np.isnan(states).any(0)))
@@ -144,7 +149,8 @@ def _subject_of(trajectory: PatientTrajectory) -> str:
 
 
 def _checked_sizes(episodes: Sequence[PatientTrajectory]) -> list[int]:
-    if (sizes := action_sizes(episodes)) is None:
+    sizes = action_sizes(episodes)
+    if sizes is None:
         raise SettingError(
             "BehaviorPolicy needs binned actions, and these are continuous. Give every action "
             "bins or, for your own arrays, set metadata['action_sizes']."

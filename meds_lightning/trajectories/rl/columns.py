@@ -35,7 +35,8 @@ def columns_of(t: PatientTrajectory) -> dict[str, Any]:
 
 def action_sizes(dataset: Sequence[PatientTrajectory]) -> list[int] | None:
     """The number of choices in each column, or None if the actions are continuous."""
-    sizes, width = plain(dataset[0].metadata.get("action_sizes")), dataset[0].actions.shape[1]
+    sizes = plain(dataset[0].metadata.get("action_sizes"))
+    width = dataset[0].actions.shape[1]
     if sizes is None:
         if any(t.actions.dtype.kind == "f" for t in dataset):
             return None

@@ -70,9 +70,8 @@ def to_d3rlpy(
             "versions": {package: version(package) for package in _PACKAGES},
         }
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(
-            path, json.dumps(plain(sidecar), indent=2).encode(), OWNER
-        )  # It has the fit.
+        content = json.dumps(plain(sidecar), indent=2).encode()
+        write_atomically(path, content, OWNER)  # It has the fit.
     return exported
 
 
@@ -94,7 +93,8 @@ def _rows(trajectory: PatientTrajectory) -> tuple[Array, ...]:
 
 
 def _warn_of_lost_steps(dataset: Sequence[PatientTrajectory]) -> None:
-    if n := sum(t.truncated and t.final_state is None for t in dataset):
+    n = sum(t.truncated and t.final_state is None for t in dataset)
+    if n:
         warnings.warn(
             f"{n:,} truncated trajectories have no final_state, so d3rlpy will not learn from "
             "their last step.",

@@ -76,10 +76,12 @@ class _FoldTraining:
 
     def stages(self, n_actions: int) -> Iterator[_Weights]:
         """The weights that each stage adds. The first gives each action its frequency."""
-        n, width = len(self._trained), self._x.shape[1]
+        n = len(self._trained)
+        width = self._x.shape[1]
         counts = torch.stack([self._y[own].bincount(minlength=n_actions) for own in self._trained])
         hidden = torch.randn(n, width + 1, _WIDTH, generator=self._generator(), dtype=torch.float32)
-        zeros, thresholds = hidden.new_zeros, hidden.new_tensor(_THRESHOLDS).repeat(n, 1, width)
+        zeros = hidden.new_zeros
+        thresholds = hidden.new_tensor(_THRESHOLDS).repeat(n, 1, width)
         yield {"direct": zeros(n, width, n_actions), "bias": (counts.float() + 0.5).log()[:, None]}
         yield {
             "threshold": thresholds,
@@ -111,7 +113,8 @@ class _FoldTraining:
             losses = self._checked_losses(average)
             # One that has stopped stays so. Or the others' data would decide how long it trains.
             improved = (losses < lowest - 1e-4) & (waited < _PATIENCE)
-            lowest, waited = losses.where(improved, lowest), (waited + 1) * ~improved
+            lowest = losses.where(improved, lowest)
+            waited = (waited + 1) * ~improved
             for name, each in best.items():
                 each[improved] = average[name][improved]
             if (waited >= _PATIENCE).all():

@@ -89,8 +89,10 @@ class MortalityReward(Reward):
             """From the start, in whole microseconds, so that the span's last instant counts."""
             return math.inf if days is None or math.isnan(days) else round((stay + days) * DAY)
 
-        facts, span = trajectory.metadata, duration("within", self.within)
-        stay, death = (_fact(self, trajectory, key) for key in ("days_of_stay", "days_to_death"))
+        facts = trajectory.metadata
+        span = duration("within", self.within)
+        stay = _fact(self, trajectory, "days_of_stay")
+        death = _fact(self, trajectory, "days_to_death")
         if stay is None or math.isnan(stay):
             return None
         if died_in_episode and time_to(death) == math.inf:  # A user's own metadata may omit it.
@@ -126,7 +128,8 @@ class ReadmissionReward(Reward):
         flag("assume_follow_up", self.assume_follow_up)
 
     def compute(self, trajectory: PatientTrajectory) -> Array:
-        facts, days = trajectory.metadata, duration("window", self.window) / DAY
+        facts = trajectory.metadata
+        days = duration("window", self.window) / DAY
         if "died" in facts and _truth(self, trajectory, "died") is not False:
             return _at_the_end(trajectory, 0)
         if days == 30 and not self.assume_follow_up:
@@ -181,9 +184,11 @@ class SofaReward(Reward):
         names = list(_fact(self, trajectory, "feature_names"))
         if self.feature not in names:
             raise SettingError(f"feature={self.feature!r} is not valid: use one of {names}.")
-        column, final = names.index(self.feature), trajectory.final_state
+        column = names.index(self.feature)
+        final = trajectory.final_state
         if "raw_states" in trajectory.metadata:  # The states themselves may be scaled and imputed.
-            if (raw := trajectory.metadata["raw_states"]) is None:
+            raw = trajectory.metadata["raw_states"]
+            if raw is None:
                 raise SettingError(
                     f"The states of {trajectory} were replaced, so its unscaled score is unknown. "
                     "Shape the rewards first, or remove metadata['raw_states'] to use the states."
