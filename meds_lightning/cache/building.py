@@ -30,6 +30,9 @@ class Cache:
 
     def also_from(self, files: Iterable[Path]) -> "Cache":
         """The same cache, for entries that are no more readable than these files either."""
+        files = list(files)
+        if not files:
+            return self
         narrower = copy(self)
         narrower.access = self.access & Access.of(files, self.root)
         return narrower

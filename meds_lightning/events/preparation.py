@@ -121,7 +121,7 @@ class _EventBuild:
         # A transform may have moved dated rows to the end of their day.
         subjects = subjects.with_columns(pl.col("is_dated") & pl.col("at_midnight"))
         subjects = subjects.drop("digest_time", "at_midnight")
-        self.workspace.make(root / SUBJECTS, partial(frame_bytes, subjects))
+        self.workspace.make(root / SUBJECTS, partial(frame_bytes, subjects, compressed=False))
         tally.note_all(cohort.count_mapped(self.executor))
         n_absent = self.source.count_absent(subjects["subject_id"])
         tally.note(n_absent, "subjects of the split file have no rows")

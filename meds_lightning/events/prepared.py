@@ -75,7 +75,7 @@ class PreparedEvents:
         events = hash_of([settings, sorted(self.events.source.hashes.items())])[:24]
         return self.key.replace(self.events.entry.key, events)
 
-    @property
+    @cached_property
     def tables(self) -> TableCache:
         """For tables that hold labels."""
         return self.events.tables.also_from(file.path for file in self.labels.all)

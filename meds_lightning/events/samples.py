@@ -27,7 +27,9 @@ class Records:
 
     @classmethod
     def of(cls, subjects: pl.DataFrame, members: Array) -> Self:
-        ids, *positions = (subjects[field.name].to_numpy()[members] for field in fields(cls))
+        """`members` has an element for each of the subjects."""
+        at = np.flatnonzero(members)
+        ids, *positions = (subjects[field.name].to_numpy().take(at) for field in fields(cls))
         return cls(ids, *(column.astype(np.int32) for column in positions))
 
     def events(self, record: Array) -> Spans:

@@ -15,7 +15,7 @@ from meds_lightning.labels.files import LabelRows
 from meds_lightning.labels.kinds import TaskInfo, info_of, kind_of
 from meds_lightning.settings.arguments import DAY
 from meds_lightning.settings.split_names import TRAIN
-from meds_lightning.source import times_of
+from meds_lightning.source import NO_TIME, times_of
 from meds_lightning.source.dates import check_by_days
 
 
@@ -63,8 +63,8 @@ class Task:
         is_dated = has_data & subjects["is_dated"].to_numpy()[subject]
         times = times_of(labels.frame["prediction_time"])
         check_by_days(times[is_dated], f"the prediction times in {path}")
-        until = subjects["labels_until"].to_physical().fill_null(np.iinfo(np.int64).max).to_numpy()
-        kept = has_data & (times < until[subject])
+        until = times_of(subjects["labels_until"])[subject]
+        kept = has_data & ((until == NO_TIME) | (times < until))
         frame, subject, cut = labels.frame.filter(kept), subject[kept], subject[has_data & ~kept]
         trains = subjects["split"].eq_missing(TRAIN).to_numpy()
         frame = frame.with_columns(

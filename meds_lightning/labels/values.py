@@ -125,7 +125,10 @@ def _kind_of_text(files: Sequence[Columns], name: str) -> Kind:
 
 
 def _truths(file: Columns, name: str) -> pl.Series:
-    return file.booleans(name).set(file.anything(name).is_null(), None)
+    truths = file.booleans(name)
+    if file.table[name].null_count == 0:
+        return truths
+    return truths.set(file.anything(name).is_null(), None)
 
 
 def _floats(file: Columns, name: str) -> pl.Series:

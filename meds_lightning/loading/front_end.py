@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, get_args
 
@@ -373,6 +374,7 @@ class FrontEnd(ABC, Generic[P, D]):
             )
 
 
+@cache
 def signature_of(front_end: Any) -> inspect.Signature:
     """A front end's `__init__`, with the arguments that all share in place of `**shared`."""
     own = inspect.signature(front_end.__init__)

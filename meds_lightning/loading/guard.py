@@ -20,6 +20,7 @@ from meds_lightning.errors import (
     SettingWarning,
     ShiftWarning,
 )
+from meds_lightning.findings import ALL
 from meds_lightning.loading.identity import differences
 from meds_lightning.loading.stamp import FitFile, Stamp
 from meds_lightning.loading.subjects import Subjects
@@ -133,8 +134,10 @@ class Guard:
         self, stamps: Sequence[Stamp], use: Use, split: str, evaluated: Ints
     ) -> Iterator[Objection]:
         """What stands against evaluating a model with these stamps on these subjects."""
+        if not (stamps or self.is_fit_borrowed or split in (TRAIN, ALL)):
+            return  # Only this data's own training split has trained anything.
         trainers, is_complete = self.find_trainers(stamps)
-        n_seen = len(np.intersect1d(evaluated, trainers))
+        n_seen = np.count_nonzero(np.isin(evaluated, trainers))
         if n_seen:
             text = describe_leak(split, f"{n_seen:,} subject(s)")
             refuses = use == "score" and split != TRAIN
@@ -150,7 +153,7 @@ class Guard:
             yield Objection(text, LeakageWarning)
 
     def find_trainers(self, stamps: Sequence[Stamp]) -> tuple[Ints, bool]:
-        """The ids of those here who trained the model or the fit, and whether that is all."""
+        """Who trained the model or the fit, by ids that may repeat, and whether that is all."""
         stamps = self._or_stand_in(stamps)
         known = self.stamp.also_trained_by(*stamps, *filter(None, [self.stand_in]))
         trainings = [training for stamp in stamps for training in stamp.trainings]
@@ -160,14 +163,9 @@ class Guard:
         if self.is_fit_borrowed or not (is_models_own and says_who):
             trainings += self.stamp.trainings
 
-        trainers, is_complete = self.subjects.ids[:0], True
-        for training in trainings:
-            found = self.subjects.find(training, known.private.rosters)
-            if found is None:
-                is_complete = False
-            else:
-                trainers = np.union1d(trainers, found)
-        return trainers, is_complete
+        trainers = [self.subjects.find(each, known.private.rosters) for each in trainings]
+        found = [ids for ids in trainers if ids is not None]
+        return np.concatenate([self.subjects.ids[:0], *found]), len(found) == len(trainers)
 
     def stamp_after_training(self, before: Sequence[Stamp], trainers: Ints) -> Stamp:
         """The stamp of a model that had these stamps, once these subjects have trained it."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
+from meds_lightning.cache.fingerprints import FileStat
 from meds_lightning.errors import DataError
 from meds_lightning.settings.split_names import is_standard, standardize
 from meds_lightning.source.files import CSV, ID_NAMES, PARQUET, bare_name, find_files, open_parquet
@@ -98,14 +100,20 @@ def _is_shard(path: Path, relative: Path) -> bool:
     """Anything not known to be something else: a malformed shard is refused, not skipped."""
     if _METADATA in relative.parts[:-1]:
         return False
-    with open_parquet(path) as file:
-        names = set(file.schema_arrow.names)
+    names = _column_names(path, FileStat.of(path))
     # Some label files keep the time and the code of the event that they were made from.
     is_set_apart = bool(_LABEL_FOLDERS & set(_without_suffixes(relative).parts))
     is_labels = "prediction_time" in names and ("code" not in names or is_set_apart)
     is_splits = "split" in names and not names & {"time", "code"}
     is_codes = path.stem == "codes" and not names & set(ID_NAMES)
     return not (is_labels or is_splits or is_codes)
+
+
+@lru_cache(maxsize=1024)
+def _column_names(path: Path, _: FileStat) -> frozenset[str]:
+    """Remembered while the file is unchanged, since `prepare_data` and each `setup` ask."""
+    with open_parquet(path) as file:
+        return frozenset(file.schema_arrow.names)
 
 
 def _without_suffixes(name: str | Path) -> Path:

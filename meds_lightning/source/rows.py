@@ -17,6 +17,8 @@ NO_TIME = np.iinfo(np.int64).min
 
 def times_of(times: pl.Series) -> Ints:
     """Microseconds since 1970, with `NO_TIME`, which sorts first, for a missing time."""
+    if times.dtype == TIME:  # NumPy's missing time has the bits of NO_TIME.
+        return times.to_numpy().view(np.int64)
     return times.to_physical().fill_null(NO_TIME).to_numpy()
 
 
