@@ -11,11 +11,11 @@ from typing import Any
 
 from meds_lightning.cache.access import Access
 from meds_lightning.cache.files import write_atomically
-from meds_lightning.cache.fingerprints import FileStat, Fingerprint, Memo
+from meds_lightning.cache.fingerprints import CHECKSUM, FileStat, Fingerprint, Memo
 from meds_lightning.cache.workspace import Workspace
 from meds_lightning.errors import CacheError, Refusal
 
-FORMAT, VERSION = "meds_lightning.cache", 1
+FORMAT, VERSION = "meds_lightning.cache", 2
 MANIFEST = "manifest.json"
 INTENT = "intent.json"  # In the scratch folder: the manifest's head, written before all else.
 ENTRY_NAME = re.compile(r"[a-z_]+-[0-9a-f]{24}")
@@ -45,7 +45,7 @@ class Entry:
         known = self.files[name]
         with suppress(Refusal):
             untouched = FileStat.of(known.path).is_like(known.stamp)
-            if untouched or Fingerprint.of(known.path).sha256 == known.sha256:
+            if untouched or Fingerprint.of(known.path, CHECKSUM).digest == known.digest:
                 return known.path
         raise CacheError(
             f"The cache file {known.path} was removed or changed while it was in use. "
@@ -85,7 +85,7 @@ def open_entry(path: Path, access: Access) -> Entry | None:
         files = _fingerprint(path, list(manifest["files"]), access)
     except Refusal:  # Another process found it damaged first, and is replacing it.
         return None
-    if {name: file.sha256 for name, file in files.items()} != manifest["files"]:
+    if {name: file.digest for name, file in files.items()} != manifest["files"]:
         return None
     return Entry(path, manifest["result"], files=files)
 
@@ -94,11 +94,13 @@ def publish(workspace: Workspace, head: Json, result: Json) -> Entry:
     """Make the workspace a complete entry, in one rename."""
     path, access = workspace.root, workspace.access
     names = workspace.names()
-    Memo(path, access).remember(file for file in workspace.made() if file.path.name in names)
+    Memo(path, access, CHECKSUM).remember(
+        file for file in workspace.made() if file.path.name in names
+    )
     files = _fingerprint(path, sorted(names), access)
     manifest = head | {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "files": {name: file.sha256 for name, file in files.items()},
+        "files": {name: file.digest for name, file in files.items()},
         "result": result,
     }
     manifest = json.loads(json.dumps(manifest))  # As every later reader will see it.
@@ -109,5 +111,5 @@ def publish(workspace: Workspace, head: Json, result: Json) -> Entry:
 
 
 def _fingerprint(path: Path, names: list[str], access: Access) -> dict[str, Fingerprint]:
-    files = Memo(path, access).fingerprint(path / name for name in names)
+    files = Memo(path, access, CHECKSUM).fingerprint(path / name for name in names)
     return {file.path.name: file for file in files}

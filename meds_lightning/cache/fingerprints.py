@@ -1,15 +1,18 @@
-"""The SHA-256 of files, computed again only when the file system says that they changed."""
+"""The digests of files, computed again only when the file system says that they changed."""
 
 import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import xxhash
 
 from meds_lightning.cache.access import OWNER, Access
 from meds_lightning.cache.files import write_atomically
@@ -22,9 +25,16 @@ _CLOCK_TICK = 0.02  # Seconds. File times advance in steps, so two writes in one
 _COARSE_TICK = 2  # Where they are whole seconds, as on Lustre. That is too long to wait out.
 
 
-def sha256_of(path: Path) -> str:
+Algorithm = Callable[[], Any]
+SIGNATURE: Algorithm = hashlib.sha256
+"""For a user's files. Fits, checkpoints and exports hold these digests."""
+CHECKSUM: Algorithm = xxhash.xxh3_128
+"""For our own files, which need only be told from damaged ones. It is many times faster."""
+
+
+def digest_of(path: Path, algorithm: Algorithm) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def _hash_ends(path: Path) -> str:
@@ -66,16 +76,16 @@ class FileStat(NamedTuple):
 class Fingerprint:
     path: Path
     stamp: FileStat
-    sha256: str
+    digest: str
 
     @classmethod
-    def of(cls, path: Path) -> "Fingerprint":
+    def of(cls, path: Path, algorithm: Algorithm = SIGNATURE) -> "Fingerprint":
         """Stamped before it is read, so that a change in mid-read fails `check`."""
         stamp = FileStat.of(path)
         if stamp.is_within(_CLOCK_TICK):
             time.sleep(_CLOCK_TICK)
         try:
-            return cls(path, stamp, sha256_of(path))
+            return cls(path, stamp, digest_of(path, algorithm))
         except OSError as error:
             raise DataError(f"{path} cannot be read ({error.strerror}). Check it.") from error
 
@@ -94,11 +104,14 @@ class Memo:
     Files go by their path from that folder, so that moving both together changes nothing.
     """
 
-    def __init__(self, root: Path, access: Access = OWNER) -> None:
+    def __init__(
+        self, root: Path, access: Access = OWNER, algorithm: Algorithm = SIGNATURE
+    ) -> None:
         self._root, self._access = root, access
+        self._read = partial(Fingerprint.of, algorithm=algorithm)
         self._known: dict[str, tuple[FileStat, str]] = {}
         self._ends: dict[str, str] = {}
-        """By a file's SHA-256, that of its first and last bytes."""
+        """By a file's digest, that of its first and last bytes."""
 
     def fingerprint(self, paths: Iterable[Path]) -> list[Fingerprint]:
         names = {path: os.path.relpath(path, self._root) for path in paths}
@@ -111,16 +124,16 @@ class Memo:
         if outdated:
             settled = [path for path in outdated if not stamps[path].could_hide_an_edit()]
             with ThreadPoolExecutor(4) as pool:
-                found |= {new.path: new for new in pool.map(Fingerprint.of, outdated)}
+                found |= {new.path: new for new in pool.map(self._read, outdated)}
             self.remember(replace(found[path], stamp=stamps[path]) for path in settled)
         return [found[path] for path in names]
 
     def remember(self, files: Iterable[Fingerprint]) -> None:
         for file in files:
             if not file.stamp.could_hide_an_edit():
-                self._known[os.path.relpath(file.path, self._root)] = file.stamp, file.sha256
+                self._known[os.path.relpath(file.path, self._root)] = file.stamp, file.digest
                 with suppress(OSError):
-                    self._ends[file.sha256] = _hash_ends(file.path)
+                    self._ends[file.digest] = _hash_ends(file.path)
         self._save()
 
     def forget(self) -> None:
@@ -132,16 +145,16 @@ class Memo:
     ) -> dict[Path, Fingerprint]:
         known = {path: self._known[name] for path, name in names.items() if name in self._known}
         return {
-            path: Fingerprint(path, stamps[path], sha256)
-            for path, (stamp, sha256) in known.items()
+            path: Fingerprint(path, stamps[path], digest)
+            for path, (stamp, digest) in known.items()
             if stamp == stamps[path]
-            or (stamp.is_like(stamps[path]) and self._has_ends(path, sha256))
+            or (stamp.is_like(stamps[path]) and self._has_ends(path, digest))
         }
 
-    def _has_ends(self, path: Path, sha256: str) -> bool:
+    def _has_ends(self, path: Path, digest: str) -> bool:
         """Tells a file whose inode was made up anew from another with the same size and times."""
         with suppress(OSError):
-            return self._ends.get(sha256) == _hash_ends(path)
+            return self._ends.get(digest) == _hash_ends(path)
         return False
 
     def _load(self) -> None:
@@ -149,12 +162,12 @@ class Memo:
             content = json.loads((self._root / MEMO).read_bytes())
             if (content["format"], content["version"]) == (_FORMAT, _VERSION):
                 files = content["files"]
-                self._known |= {name: (FileStat(*stamp), sha256) for name, stamp, sha256 in files}
+                self._known |= {name: (FileStat(*stamp), digest) for name, stamp, digest in files}
                 self._ends |= content.get("ends", {})
 
     def _save(self) -> None:
         files = [(name, *entry) for name, entry in self._known.items()]
-        ends = {sha256: self._ends[sha256] for _, _, sha256 in files if sha256 in self._ends}
+        ends = {digest: self._ends[digest] for _, _, digest in files if digest in self._ends}
         content = {"format": _FORMAT, "version": _VERSION, "files": files, "ends": ends}
         with suppress(OSError):  # A complete cache may be read-only.
             self._access.make_folder(self._root)

@@ -1,6 +1,5 @@
 """An entry under construction: the files it still lacks, and the tasks that make them."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed, wait
@@ -14,7 +13,7 @@ from tqdm.auto import tqdm
 
 from meds_lightning.cache.access import OWNER, Access
 from meds_lightning.cache.files import Content, pieces_of, write_atomically
-from meds_lightning.cache.fingerprints import FileStat, Fingerprint, sha256_of
+from meds_lightning.cache.fingerprints import CHECKSUM, FileStat, Fingerprint, digest_of
 from meds_lightning.errors import CacheError
 
 T = TypeVar("T")
@@ -67,28 +66,31 @@ class Workspace:
     def _make_group(self, paths: Sequence[Path], task: MakeContents) -> None:
         if not all(map(self._has, paths)):
             for path, content in zip(paths, task(), strict=True):
-                digest = hashlib.sha256()
-                for piece in pieces_of(content):
-                    digest.update(piece)
-                receipt = self._receipt(path, digest.hexdigest())
-                receipt.touch()
-                # Scratch files need no fsync: a build that continues checks them by their receipts.
-                is_kept = path.parent == self.root
-                # A file that is right may be mapped: Windows cannot replace it, and NFS must not.
-                if not (path.exists() and sha256_of(path) == digest.hexdigest()):
-                    write_atomically(path, content, self.access, self.scratch, durable=is_kept)
-                if is_kept:
-                    receipt.write_text(
-                        json.dumps([path.name, FileStat.of(path), digest.hexdigest()])
-                    )
+                self._write(path, content)
+
+    def _write(self, path: Path, content: Content) -> None:
+        checksum = CHECKSUM()
+        for piece in pieces_of(content):
+            checksum.update(piece)
+        digest = checksum.hexdigest()
+        receipt = self._receipt(path, digest)
+        receipt.touch()
+        # Scratch files need no fsync: a build that continues checks them by their receipts.
+        is_kept = path.parent == self.root
+        # A file that is right may be mapped: Windows cannot replace it, and NFS must not.
+        is_right = path.exists() and digest_of(path, CHECKSUM) == digest
+        if not is_right:
+            write_atomically(path, content, self.access, self.scratch, durable=is_kept)
+        if is_kept:
+            receipt.write_text(json.dumps([path.name, FileStat.of(path), digest]))
 
     def made(self) -> list[Fingerprint]:
         """Each file as it was written. While its stamp is the same, it needs no hashing."""
         found = []
         for receipt in self.scratch.glob(".*.made"):
             with suppress(OSError, ValueError):
-                name, stamp, sha256 = json.loads(receipt.read_bytes())
-                found.append(Fingerprint(self.root / name, FileStat(*stamp), sha256))
+                name, stamp, digest = json.loads(receipt.read_bytes())
+                found.append(Fingerprint(self.root / name, FileStat(*stamp), digest))
         return found
 
     def names(self) -> set[str]:
@@ -99,10 +101,10 @@ class Workspace:
         return {path.name for path in self._asked_for if path.parent == self.root and path.exists()}
 
     def _has(self, path: Path) -> bool:
-        return path.exists() and self._receipt(path, sha256_of(path)).exists()
+        return path.exists() and self._receipt(path, digest_of(path, CHECKSUM)).exists()
 
-    def _receipt(self, path: Path, sha256: str) -> Path:
-        return self.scratch / f".{path.name}.{sha256[:32]}.made"
+    def _receipt(self, path: Path, digest: str) -> Path:
+        return self.scratch / f".{path.name}.{digest}.made"
 
 
 def _only(task: MakeContent) -> list[Content]:

@@ -109,7 +109,9 @@ def _find_dated(subjects: pl.DataFrame, shard_of_part: list[Shard]) -> pl.Expr:
 
 def _milestones(path: Path, code_map: CodeMap) -> pl.DataFrame:
     rows = code_map.apply(RowFile(path).read())
-    return pl.DataFrame({name: time_series(find(rows)) for name, find in life.MILESTONES.items()})
+    found = life.milestones(rows)
+    del found["digest_time"]  # It is that of the bare source.
+    return pl.DataFrame({name: time_series(times) for name, times in found.items()})
 
 
 def _count_mapped(part: CohortPart, code_map: CodeMap) -> Counter[str]:

@@ -77,8 +77,8 @@ class Source:
 
         def sha256(path: Path) -> str:
             [file] = cache.fingerprint([path])
-            files[f"//{file.sha256}"] = file
-            return file.sha256
+            files[f"//{file.digest}"] = file
+            return file.digest
 
         identity = identify(split._in_one_spelling(), sha256)  # noqa: SLF001
         map_file = cache.fingerprint([map_path])[0] if map_path else None
@@ -100,7 +100,7 @@ class Source:
 
     @property
     def hashes(self) -> dict[str, str]:
-        return {name: file.sha256 for name, file in self.files.items()}
+        return {name: file.digest for name, file in self.files.items()}
 
     @property
     def digest(self) -> str:
@@ -110,7 +110,7 @@ class Source:
     @property
     def rows_digest(self) -> str:
         """Of the shards and the `code_map`, which make the rows, however those are split."""
-        shards = sorted(self.files[name].sha256 for name in self.paths.shards)
+        shards = sorted(self.files[name].digest for name in self.paths.shards)
         return hash_of([shards, self.map_identity])[:16]
 
     @property
@@ -118,7 +118,7 @@ class Source:
         """The part of a cache key that says how codes are rewritten. Empty if they are not."""
         identity = self.modifier_settings
         if self.map_file is not None:
-            identity["code_map"] = {"version": code_map.VERSION, "sha256": self.map_file.sha256}
+            identity["code_map"] = {"version": code_map.VERSION, "sha256": self.map_file.digest}
         return identity
 
     @property

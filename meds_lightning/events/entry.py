@@ -60,7 +60,7 @@ class CachedEvents:
     @property
     def source_digest(self) -> str:
         digest, map_file = self.source.digest, self.source.map_file
-        return f"{digest}, mapped by {map_file.sha256[:16]}" if map_file else digest
+        return f"{digest}, mapped by {map_file.digest[:16]}" if map_file else digest
 
     @cached_property
     def saved_fit(self) -> bytes:
@@ -119,8 +119,8 @@ class CachedEvents:
     def _files(self, shard: str) -> list[Path]:
         if self.rows is None or shard not in self.entry.result["shared_times"]:
             return [self.entry.file(shard)]
-        name, sha256 = self.entry.result["shared_times"][shard]
-        if name not in self.rows.files or self.rows.files[name].sha256 != sha256:
+        name, digest = self.entry.result["shared_times"][shard]
+        if name not in self.rows.files or self.rows.files[name].digest != digest:
             raise CacheError(
                 f"{self.rows.path} was rebuilt, and differs from what {self.entry.path} was made "
                 "from. Remove the latter with `meds-lightning cache remove`, and run again."

@@ -80,7 +80,7 @@ class LabelFiles:
     def identity(self) -> dict[str, Any]:
         """With the files' names, since those tell whether files are of one task."""
         hashes = [
-            {file.path.relative_to(root).as_posix(): file.sha256 for file in files}
+            {file.path.relative_to(root).as_posix(): file.digest for file in files}
             for root, files in zip(self.source.roots.values(), self.files, strict=True)
         ]
         return {"files": hashes, "tasks": plain(self.source.tasks, paths=lambda _: "")}

@@ -56,7 +56,7 @@ def prepare_events(source: Source, recipe: FitRecipe, saved: SavedFit | None) ->
             settings["served_columns"] = [saved.of_events.column(c).number for c in recipe.columns]
     original_ids = find_original_ids(source)
     if original_ids:
-        settings["original_ids"] = source.cache.fingerprint([original_ids])[0].sha256
+        settings["original_ids"] = source.cache.fingerprint([original_ids])[0].digest
     settings |= source.map_identity | identify_code(source.split, recipe.transforms)
     columns = extra_columns(recipe.transforms, recipe.columns)
 
@@ -115,7 +115,7 @@ class _EventBuild:
             if not shard.has_times:
                 shared[path.name] = (
                     part.path.name,
-                    cohort.ingested.entry.files[part.path.name].sha256,
+                    cohort.ingested.entry.files[part.path.name].digest,
                 )
         subjects = cohort.subjects.join(pl.concat(indexes), on="subject_id", maintain_order="left")
         # A transform may have moved dated rows to the end of their day.

@@ -64,7 +64,7 @@ class PreparedEvents:
 
     @property
     def key(self) -> str:
-        return "+".join([self.events.entry.key, *(file.sha256[:8] for file in self.labels.all)])
+        return "+".join([self.events.entry.key, *(file.digest[:8] for file in self.labels.all)])
 
     @property
     def content_key(self) -> str:

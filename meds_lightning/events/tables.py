@@ -41,7 +41,7 @@ class TableCache:
         return self.cache.entry(
             kind,
             settings={"events": self.events.key, **settings},
-            sources={name: file.sha256 for name, file in self.events.files.items()},
+            sources={name: file.digest for name, file in self.events.files.items()},
             origin=self.origin,
             build=build,
         )

@@ -42,7 +42,7 @@ UnknownCodes = Literal["unk", "drop"]
 
 
 def identify_all(transforms: Sequence[Transform]) -> list[dict[str, Any]]:
-    return [identify(t, lambda path: Fingerprint.of(path).sha256) for t in transforms]
+    return [identify(t, lambda path: Fingerprint.of(path).digest) for t in transforms]
 
 
 def _same(transforms: Sequence[Transform], recipes: list[dict[str, Any]]) -> bool:

@@ -1,11 +1,12 @@
 """The order of the rows within events, which a sequence model learns like any other habit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from meds_lightning.arrays import noise, ranges
+from meds_lightning.arrays import noise, renumber, run_starts
 from meds_lightning.cohort.parts import CohortPart
 from meds_lightning.findings import MIN_COUNT
 from meds_lightning.source import CodedRows
@@ -29,20 +30,22 @@ def order_matters(transforms: Sequence[Transform]) -> bool:
 def sample_order(parts: Sequence[CohortPart], subject_ids: pl.Series) -> pl.DataFrame:
     """For codes that lie close in an event: the `n_subjects` with `first` before `second`."""
     ids = subject_ids.to_numpy()
-    chosen = pl.Series(ids[np.argsort(noise(ids, "order"))[:_N_SUBJECTS]]).implode()
+    chosen = ids[np.argsort(noise(ids, "order"))[:_N_SUBJECTS]]
     found = []
     for part in parts:
-        members = part.members().filter(pl.col("subject_id").is_in(chosen))
+        members = part.members()
+        members = members.filter(np.isin(members["subject_id"].to_numpy(), chosen))
         if len(members):
-            found.append(_close_pairs(part.read(members)[0]))
-    return pl.concat(found).group_by(_PAIR).agg(pl.sum("n_subjects")).sort(_PAIR)
+            found.append(_last_rows(part.read(members)[0]))
+    return _close_pairs(CodedRows.merge(found))
 
 
 def habits_of(order: pl.DataFrame) -> pl.DataFrame:
     """The pairs that many subjects have, nearly always with `first` before `second`."""
-    both = order.join(_turned(order), on=_PAIR, how="left", maintain_order="left").fill_null(0)
+    common = order.filter(pl.col("n_subjects") >= 2 * MIN_COUNT)
+    both = common.join(_turned(order), on=_PAIR, how="left").fill_null(0)
     share = pl.col("n_subjects") / (pl.col("n_subjects") + pl.col("n_reversed"))
-    return both.filter(pl.col("n_subjects") >= 2 * MIN_COUNT, share >= _HABIT).select(_PAIR)
+    return both.filter(share >= _HABIT).select(_PAIR).sort(_PAIR)
 
 
 def describe_other_order(habits: pl.DataFrame, order: pl.DataFrame) -> str | None:
@@ -62,17 +65,31 @@ def _turned(order: pl.DataFrame) -> pl.DataFrame:
     return order.select(first="second", second="first", n_reversed="n_subjects")
 
 
-def _close_pairs(rows: CodedRows) -> pl.DataFrame:
+def _last_rows(rows: CodedRows) -> CodedRows:
+    """Up to `_N_ROWS` of each subject, with no other column and no unused code."""
     timeline = rows.timeline
-    sizes = np.minimum(np.diff(timeline.subject_rows), _N_ROWS)
-    at = ranges(timeline.subject_rows[1:] - sizes, sizes)
-    subject = np.repeat(np.arange(len(sizes)), sizes)
-    event = timeline.event_of(at)
-    code = rows.code[at].astype(np.int64)
-    pairs = []
+    n_later = timeline.for_rows(timeline.subject_rows[1:]) - np.arange(len(rows))
+    rows = replace(rows, extra=None).filter(n_later <= _N_ROWS)
+    used, code = renumber(rows.code, len(rows.codes))
+    return replace(rows, codes=rows.codes.gather(used), code=code)
+
+
+def _close_pairs(rows: CodedRows) -> pl.DataFrame:
+    timeline, code, n_codes = rows.timeline, rows.code, len(rows.codes)
+    subject = timeline.for_rows(np.arange(len(timeline.subject_id)))
+    event = np.arange(len(timeline.time)).repeat(np.diff(timeline.rows))
+    keys = []
     for lag in range(1, _REACH + 1):
-        is_pair = (event[:-lag] == event[lag:]) & (code[:-lag] != code[lag:])
-        columns = {"subject": subject[lag:], "first": code[:-lag], "second": code[lag:]}
-        pairs.append(pl.DataFrame(columns).filter(is_pair))
-    counts = pl.concat(pairs).group_by(_PAIR).agg(n_subjects=pl.n_unique("subject"))
-    return counts.with_columns(rows.codes.gather(counts[name]).alias(name) for name in _PAIR)
+        at = np.flatnonzero((event[:-lag] == event[lag:]) & (code[:-lag] != code[lag:]))
+        keys.append((code[at] * n_codes + code[at + lag]) * _N_SUBJECTS + subject[at])
+    by_subject = np.sort(np.concatenate(keys))
+    pairs = by_subject[run_starts(by_subject)] // _N_SUBJECTS
+    starts = np.flatnonzero(run_starts(pairs))
+    first, second = np.divmod(pairs[starts], max(n_codes, 1))
+    return pl.DataFrame(
+        {
+            "first": rows.codes.gather(first),
+            "second": rows.codes.gather(second),
+            "n_subjects": np.diff(starts, append=len(pairs)),
+        }
+    )

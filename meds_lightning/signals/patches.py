@@ -90,7 +90,7 @@ class Assignment:
         entry = cache.entry(
             "patches",
             settings=identify(mesh, str),
-            sources={name: file.sha256 for name, file in files.items()},
+            sources={name: file.digest for name, file in files.items()},
             origin=root,
             build=build,
         )

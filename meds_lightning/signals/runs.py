@@ -66,7 +66,7 @@ class RunCache:
 
     def _key(self, run: Run, file: Fingerprint) -> dict[str, Any]:
         name = f"{run.subject}/{run.name}/{run.path.suffix}"
-        return {"settings": {"version": _VERSION, **self._settings}, "sources": {name: file.sha256}}
+        return {"settings": {"version": _VERSION, **self._settings}, "sources": {name: file.digest}}
 
     def _entry(self, run: Run, file: Fingerprint) -> Entry:
         def build(workspace: Workspace) -> Json:
@@ -86,7 +86,7 @@ class RunCache:
         metadata = {
             "subject": run.subject,
             "run": run.name,
-            "source_sha256": file.sha256,
+            "source_sha256": file.digest,
             "assignment_sha256": assignment.sha256,
             "n_patches": str(assignment.n_patches),
             "method": METHOD,
@@ -95,7 +95,7 @@ class RunCache:
         tally = tokenize(recording, patches, tokens, run.path)
         file.check()
         return file_content(tokens, metadata), {
-            "source_sha256": file.sha256,
+            "source_sha256": file.digest,
             "n_times": recording.n_times,
             "n_channels": recording.n_channels,
             "channel_key": recording.channel_key,

@@ -97,13 +97,19 @@ class CodedRows:
         """The rows to keep. Every subject stays, with or without rows."""
         if keep.all():
             return self
-        return self._kept(keep, self.timeline.with_rows(offsets(keep)[self.timeline.rows]))
+        timeline = self.timeline.with_rows(offsets(keep)[self.timeline.rows])
+        extra = None if self.extra is None else self.extra.filter(keep)
+        return type(self)(timeline, self.codes, self.code[keep], self.value[keep], extra)
 
     def of_subjects(self, chosen: Array) -> Self:
         """`chosen` has an element for each subject."""
         if chosen.all():
             return self
-        return self._kept(self.timeline.for_rows(chosen), self.timeline.of_subjects(chosen))
+        bounds = self.timeline.subject_rows
+        at = ranges(bounds[:-1][chosen], np.diff(bounds)[chosen])
+        extra = None if self.extra is None else self.extra[at]
+        timeline = self.timeline.of_subjects(chosen)
+        return type(self)(timeline, self.codes, self.code.take(at), self.value.take(at), extra)
 
     def in_order(self, subject_id: Ints) -> Self:
         """In canonical order, and also with those of these subjects that have no rows."""
@@ -135,10 +141,6 @@ class CodedRows:
         rows = timeline.rows + offsets(np.bincount(event, minlength=len(timeline.time)))
         codes = pl.concat([self.codes, tokens], rechunk=True)
         return type(self)(replace(timeline, rows=rows), codes, code, value, extra)
-
-    def _kept(self, keep: Array, timeline: Timeline) -> Self:
-        extra = None if self.extra is None else self.extra.filter(keep)
-        return type(self)(timeline, self.codes, self.code[keep], self.value[keep], extra)
 
 
 def _events(timeline: Timeline) -> tuple[Ints, Ints, Ints]:

@@ -3,7 +3,7 @@
 It has a file for each part: whole subjects of one shard, in canonical order, with integer codes.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from meds_lightning.arrays import Ints
 from meds_lightning.cache import (
     Cache,
     Content,
@@ -44,11 +43,7 @@ from meds_lightning.source.timeline import SUBJECT_END
 
 VERSION = 2
 _SUBJECTS = "subjects.arrow"
-_SURVEY: dict[str, Callable[[CodedRows], Ints]] = {
-    **life.MILESTONES,
-    # Saved fits hold a digest of these times, so they keep this definition.
-    "digest_time": partial(life.start_of_record, birth=life.BARE_BIRTH),
-}
+_MILESTONES = ("first_time", "birth", "death", "digest_time")
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,7 @@ class Ingested:
         return self.entry.result["has_suffixed_life_codes"]
 
     def subjects(self) -> pl.DataFrame:
-        """Part by part: `subject_id`, `n_rows`, the times of `_SURVEY`, and the `part`'s number.
+        """Part by part: `subject_id`, `n_rows`, its `life.milestones`, and the `part`'s number.
 
         It also has `n_timed_events`, and whether those are all `at_midnight`.
         """
@@ -96,7 +91,7 @@ def ingest(
         with open_executor(executor) as pool:
             return _build(shards, origin, extra, workspace, pool)
 
-    hashes = {name: shard.file.sha256 for name, shard in shards.items()}
+    hashes = {name: shard.file.digest for name, shard in shards.items()}
     settings: dict[str, Any] = {"version": VERSION, "columns": extra}
     names = next(iter(shards.values())).modifiers
     if names:
@@ -172,14 +167,14 @@ def _merged_part(merge: Merge) -> Content:
 
 def _part_content(rows: CodedRows, facts: object) -> Content:
     """With the columns of time, which shards of events share where they keep every row."""
-    survey = {f"dim0/{name}": find(rows) for name, find in _SURVEY.items()}
+    survey = {f"dim0/{name}": times for name, times in life.milestones(rows).items()}
     survey["dim0/at_midnight"] = rows.timeline.is_at_midnight()
     return row_content(rows, rows.timeline.time_columns() | survey, facts)
 
 
 def _read_survey(path: Path) -> pl.DataFrame:
     file = RowFile(path)
-    times = {name: time_series(file.array(f"dim0/{name}").copy()) for name in _SURVEY}
+    times = {name: time_series(file.array(f"dim0/{name}").copy()) for name in _MILESTONES}
     return file.count_rows().with_columns(
         **times,
         at_midnight=file.array("dim0/at_midnight").copy(),

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from meds_lightning.arrays import Array, Ints, renumber
-from meds_lightning.source.coded import CodedRows
+from meds_lightning.arrays import Array, Ints, offsets, renumber
 
 MIN_VALUES = 200
 _BINS_PER_DOUBLING = 4
@@ -63,13 +62,26 @@ class Histogram(NamedTuple):
         return 0.01 * mean < deviation < 0.3 * mean
 
 
-def histograms(rows: CodedRows) -> pl.DataFrame:
-    """`code` and the fields of `Histogram`. They can be added up over parts."""
-    at = np.flatnonzero(~np.isnan(rows.value))
-    value = rows.value.take(at).astype(np.float32, copy=False)
+def with_a_gap(sample: pl.DataFrame) -> pl.Series:
+    """The codes that may have two scales: their `value` doubles within a twentieth of them."""
+    ordered = sample.group_by("code").agg(pl.col("value").sort())
+    sizes = ordered["value"].list.len().to_numpy().astype(np.int64)
+    values = ordered["value"].to_arrow().flatten().to_numpy()
+    steps = offsets(sizes)[:-1, None] + sizes[:, None] * np.arange(2, 39) // 40
+    low, high = values[steps[:, :-2]], values[steps[:, 2:]]
+    return ordered["code"].filter(((low > 0) & (high >= 2 * low)).any(1))
+
+
+def histograms(names: pl.Series, code: Ints, value: Array) -> pl.DataFrame:
+    """`code` and the fields of `Histogram`, for rows whose `code` is a position in `names`.
+
+    They can be added up over parts.
+    """
+    at = np.flatnonzero(~np.isnan(value))
+    value = value.take(at).astype(np.float32, copy=False)
     # A float's sign, its exponent and the next two bits.
     high_bits = value.view(np.uint32) >> 21
-    codes, code = renumber(rows.code.take(at), len(rows.codes))
+    codes, code = renumber(code.take(at), len(names))
     patterns, pattern = renumber(high_bits, 2 * _NEGATIVE)
     cell = code * len(patterns) + pattern
     size = len(codes) * len(patterns)
@@ -81,7 +93,7 @@ def histograms(rows: CodedRows) -> pl.DataFrame:
     weights = {"n": None, "total": wide, "squares": wide * wide, "n_whole": value == value.round()}
     return pl.DataFrame(
         {
-            "code": rows.codes.gather(codes[own_code]),
+            "code": names.gather(codes[own_code]),
             "bin": np.where(bits < _NEGATIVE, bits, _NEGATIVE - bits),
             **{name: np.bincount(cell, each).astype(np.float64) for name, each in weights.items()},
         }

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from meds_lightning.arrays import Array, Ints, offsets, run_starts
+from meds_lightning.arrays import Array, Ints, offsets, ranges, run_starts
 from meds_lightning.errors import DataError
 from meds_lightning.settings.arguments import DAY
 from meds_lightning.source.rows import NO_TIME
@@ -59,6 +59,10 @@ class Timeline:
         """Subject `s` has the rows `subject_rows[s]` to `subject_rows[s + 1]`."""
         return self.rows[self.events]
 
+    def static_rows(self) -> Ints:
+        first = self.subject_rows[:-1]
+        return ranges(first, self.rows[self.events[:-1] + 1] - first)
+
     def times(self) -> Ints:
         """Of each event, with `NO_TIME` for statics."""
         return np.where(self.is_timed, self.time, NO_TIME)
@@ -86,7 +90,8 @@ class Timeline:
 
     def is_at_midnight(self) -> Array:
         """For each subject, whether all of its events are."""
-        return np.logical_and.reduceat(self.time % DAY == 0, self.events[:-1])
+        is_midnight = self.time // DAY * DAY == self.time  # NumPy divides faster than it takes `%`.
+        return np.logical_and.reduceat(is_midnight, self.events[:-1])
 
     def gaps(self) -> tuple[Ints, Ints]:
         """The events that follow another timed one, and the microseconds since that."""
@@ -94,10 +99,10 @@ class Timeline:
         return later + 1, np.diff(self.time)[later]
 
     def of_subjects(self, chosen: Array) -> "Timeline":
-        kept = np.flatnonzero(self.for_events(chosen))
-        events = offsets(np.diff(self.events)[chosen])
-        rows = offsets(np.diff(self.rows)[kept])
-        return Timeline(self.subject_id[chosen], events, self.time[kept], rows)
+        n_events = np.diff(self.events)[chosen]
+        kept = ranges(self.events[:-1][chosen], n_events)
+        rows = offsets(self.rows.take(kept + 1) - self.rows.take(kept))
+        return Timeline(self.subject_id[chosen], offsets(n_events), self.time.take(kept), rows)
 
     def with_rows(self, rows: Ints) -> Self:
         """With other bounds for the events' rows. A timed event that has none left is gone."""
@@ -122,12 +127,16 @@ class Timeline:
 
     def time_columns(self) -> dict[str, Array]:
         """The columns of time as they are served, so that a batch needs no arithmetic."""
-        later, gaps = self.gaps()
         delta = np.zeros(len(self.time), np.float32)
+        np.divide(np.diff(self.time), DAY, out=delta[1:], casting="same_kind")
+        statics = self.events[:-1]
+        delta[statics] = 0
+        delta[np.minimum(statics + 1, self.events[1:] - 1)] = 0  # A first event follows nothing.
+        later = np.flatnonzero(delta)
         flat_delta = np.zeros(self.rows[-1], np.float32)
-        delta[later] = flat_delta[self.rows[later]] = (gaps / DAY).astype(np.float32)
+        flat_delta[self.rows.take(later)] = delta.take(later)
         return {
-            EVENT_SIZE: np.diff(self.rows).astype(np.int32),
+            EVENT_SIZE: np.diff(self.rows.astype(np.int32)),
             EVENT_TIME: self.time,
             EVENT_DELTA: delta,
             MEASUREMENT_DELTA: flat_delta,

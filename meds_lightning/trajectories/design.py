@@ -95,7 +95,7 @@ class Design:
     def cache_settings(self) -> dict[str, Any]:
         """`describe`, and for a user's subclasses also their versions and their files' contents."""
         columns = self._recipes
-        identities = [identify(each, lambda path: Fingerprint.of(path).sha256) for each in columns]
+        identities = [identify(each, lambda path: Fingerprint.of(path).digest) for each in columns]
         is_described = identities == [plain(each) | {"version": 1} for each in columns]
         return self.describe() | ({} if is_described else {"identities": identities})
 

@@ -75,7 +75,7 @@ class TrajectoryPreparation:
 
         files = source.map_identity
         if tables:
-            hashes = [table.sha256 for table in tables]
+            hashes = [table.digest for table in tables]
             files["cohort"] = {"version": cohort_table.VERSION, "sha256": hashes}
         if saved:
             files["fitted_from"] = {"sha256": hash_of(vars(saved))}

@@ -100,7 +100,7 @@ class PreparedTrajectories:
 
     @property
     def source_digest(self) -> str:
-        read = [file.sha256[:16] for file in (*self.tables, self.source.map_file) if file]
+        read = [file.digest[:16] for file in (*self.tables, self.source.map_file) if file]
         return f"{self.source.digest}, with {hash_of(read)[:16]}" if read else self.source.digest
 
     @property

@@ -5,7 +5,9 @@ keeps its `SAMPLE_SIZE` lowest. A code with no more values than that keeps them 
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import cast
 
@@ -69,15 +71,22 @@ class ValueSample:
 def merge_samples(samples: Sequence[pl.DataFrame]) -> Iterator[ValueSample]:
     """The merged sample, a stretch of the sorted codes at a time. There is at least one stretch.
 
-    Each shard's sample is looked at again for each stretch, so memory is that of one stretch.
+    Each shard's sample is looked at again for each stretch, so memory is that of two stretches,
+    which are merged side by side.
     """
     sizes = (s.select("code", n=pl.col("priority").list.len()) for s in samples)
     totals = fold(sizes, _add_sizes)
     stretch = offsets(totals["n"].to_numpy())[:-1] // _MERGE_VALUES
-    for first, stop in pairwise([0, *np.flatnonzero(run_starts(stretch))[1:], len(totals)]):
-        codes = totals["code"][int(first) : int(stop)]
-        pieces = (_of_codes(sample, codes) for sample in samples)
-        yield _sorted(fold(pieces, _trimmed), codes)
+    cuts = [0, *np.flatnonzero(run_starts(stretch))[1:].tolist(), len(totals)]
+    stretches = [totals["code"][first:stop] for first, stop in pairwise(cuts)]
+    with ThreadPoolExecutor(2) as pool:
+        for first in range(0, len(stretches), 2):
+            yield from pool.map(partial(_merge_stretch, samples), stretches[first : first + 2])
+
+
+def _merge_stretch(samples: Sequence[pl.DataFrame], codes: pl.Series) -> ValueSample:
+    pieces = (_of_codes(sample, codes) for sample in samples)
+    return _sorted(fold(pieces, _trimmed), codes)
 
 
 def _add_sizes(sizes: list[pl.DataFrame]) -> pl.DataFrame:

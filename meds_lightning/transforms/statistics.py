@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from meds_lightning.arrays import Array, Ints, offsets, ranges, run_starts
+from meds_lightning.arrays import Array, Ints, offsets, run_starts
 from meds_lightning.source import CodedRows, factorize, fold
 
 _COUNTS = ("count", "n_subjects", "n_static", "n_values", "n_static_values")
@@ -30,8 +30,7 @@ def summarize_codes(rows: CodedRows) -> pl.DataFrame:
     mean = np.bincount(owner, values, size) / np.maximum(n_values, 1)
     values -= mean.take(owner)
     squares = np.bincount(owner, np.square(values, out=values), size).astype(np.float64)
-    start, stop = (rows.timeline.rows[rows.timeline.events[:-1] + end] for end in (0, 1))
-    statics = ranges(start, stop - start)
+    statics = rows.timeline.static_rows()
     n_static = np.bincount(rows.code[statics[~np.isnan(rows.value[statics])]], minlength=size)
     moments = {"n_values": n_values, "n_static_values": n_static, "mean": mean, "squares": squares}
     counts = _counts(rows) | {"n_static": np.bincount(rows.code[statics], minlength=size)}

@@ -154,9 +154,10 @@ class QuantileBins(_ByQuantiles):
 
     def _find_bins(self, rows: CodedRows, summary: pl.DataFrame) -> tuple[Array, Array]:
         """The rows that get a bin, and that bin's row in the summary."""
-        first = index_in_sorted(rows.codes, summary["code"])
-        stop = summary["code"].search_sorted(rows.codes.fill_null(""), side="right").to_numpy()
-        stop = np.where(first < 0, 0, stop.astype(np.int64))
+        bounds = np.append(np.flatnonzero(summary["bin"].to_numpy() == 0), len(summary))
+        number = index_in_sorted(rows.codes, summary["code"].gather(bounds[:-1]))
+        first = np.where(number < 0, -1, bounds[number])
+        stop = np.where(number < 0, 0, bounds[number + 1])
         lower = summary["lower"].to_numpy()
         at = np.flatnonzero(~np.isnan(rows.value))
         found = np.empty_like(at)

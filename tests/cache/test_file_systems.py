@@ -55,7 +55,7 @@ def test_another_file_with_the_same_size_and_times_is_hashed(tmp_path, monkeypat
     for inode, text in enumerate("ab"):
         monkeypatch.setattr(FileStat, "of", lambda _, inode=inode: FileStat(1, 5, 5, inode))
         (tmp_path / "file").write_text(text)
-        found.add(Cache(tmp_path).fingerprint([tmp_path / "file"])[0].sha256)
+        found.add(Cache(tmp_path).fingerprint([tmp_path / "file"])[0].digest)
     assert len(found) == 2
 
 

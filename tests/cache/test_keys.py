@@ -75,7 +75,7 @@ def test_where_times_are_whole_seconds_a_fresh_file_is_not_remembered(tmp_path, 
     cache, found = Cache(tmp_path), set()
     for text in "ab":
         (tmp_path / "file").write_text(text)
-        found.add(cache.fingerprint([tmp_path / "file"])[0].sha256)
+        found.add(cache.fingerprint([tmp_path / "file"])[0].digest)
     assert len(found) == 2
 
 
@@ -167,7 +167,7 @@ class Undecorated(Holder):
 
 
 def identity(recipe):
-    return json.dumps(identify(recipe, lambda path: Fingerprint.of(path).sha256))
+    return json.dumps(identify(recipe, lambda path: Fingerprint.of(path).digest))
 
 
 def test_attributes_of_a_subclass_that_is_no_dataclass_are_in_the_key():
