@@ -36,10 +36,23 @@ if TYPE_CHECKING:
     from meds_lightning.events.datamodule import MEDSDataModule
     from meds_lightning.events.dataset import MEDSDataset
     from meds_lightning.events.encoder import MEDSEncoder
-    from meds_lightning.models import MEDSClassifier, NextCodeModel
+    from meds_lightning.models import (
+        CausalClassifier,
+        CausalLM,
+        CausalLMClassifier,
+        Embeddings,
+        MEDSClassifier,
+        NextCodeModel,
+        PretrainedWeights,
+        SignalClassifier,
+        TimeToEventHead,
+        TimeToEventModel,
+    )
     from meds_lightning.trainer.cli import MEDSCLI
     from meds_lightning.trainer.means import mean_over_ranks
     from meds_lightning.trainer.predictions.writer import MEDSPredictionWriter
+
+    __version__: str
 
 __all__ = [
     "MEDSCLI",
@@ -47,10 +60,14 @@ __all__ = [
     "ByClass",
     "ByGroup",
     "ByLength",
+    "CausalClassifier",
+    "CausalLM",
+    "CausalLMClassifier",
     "ClipOutliers",
     "Column",
     "Draws",
     "DropCodes",
+    "Embeddings",
     "Field",
     "FilterRareCodes",
     "Grid",
@@ -66,14 +83,18 @@ __all__ = [
     "NextOccurrence",
     "PatientSplit",
     "PredefinedSplit",
+    "PretrainedWeights",
     "QuantileBins",
     "RollUpCodes",
+    "SignalClassifier",
     "SortEvents",
     "Split",
     "Survival",
     "Target",
     "TemporalSplit",
     "TimeGapTokens",
+    "TimeToEventHead",
+    "TimeToEventModel",
     "TimelineTokens",
     "TokenAge",
     "Transform",
@@ -85,12 +106,10 @@ __all__ = [
 _LAZY = {
     "MEDSBatch": "events.batch",
     "MEDSCLI": "trainer.cli",
-    "MEDSClassifier": "models",
     "MEDSDataModule": "events.datamodule",
     "MEDSDataset": "events.dataset",
     "MEDSEncoder": "events.encoder",
     "MEDSPredictionWriter": "trainer.predictions.writer",
-    "NextCodeModel": "models",
     "mean_over_ranks": "trainer.means",
 }
 _PUBLIC_PACKAGES = ("evaluation", "generation", "models", "signals", "trajectories")
@@ -99,6 +118,10 @@ _PUBLIC_PACKAGES = ("evaluation", "generation", "models", "signals", "trajectori
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    if name in __all__:  # The other names that are not imported yet are those of the models.
+        return getattr(import_module(f"{__name__}.models"), name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
     if name in _PUBLIC_PACKAGES:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,18 @@
 """Errors that a user can put right, and warnings. Each message names the cause and the remedy."""
 
+import inspect
+import sys
+import warnings
+from traceback import walk_stack
+
+LIBRARIES = frozenset(
+    {
+        *("meds_lightning", "lightning", "pytorch_lightning", "lightning_utilities", "torch"),
+        *("jsonargparse", "yaml", "fsspec", "polars", "pyarrow", "wrapt", *sys.stdlib_module_names),
+    }
+)
+"""The packages whose code is not the user's."""
+
 _CONTROLS = (0x00, 0x09), (0x0B, 0x20), (0x7F, 0xA0), (0x202A, 0x202F), (0x2066, 0x206A)
 _SPELLED = {point: ascii(chr(point))[1:-1] for ends in _CONTROLS for point in range(*ends)}
 
@@ -61,3 +74,14 @@ class DataWarning(MEDSWarning):
 
 class SettingWarning(MEDSWarning):
     """A setting is missing, has no effect, or does less than it seems to."""
+
+
+def warn_user(text: str, category: type[MEDSWarning]) -> None:
+    """Warn from the user's line: the nearest caller outside this package and its libraries."""
+    level = 1
+    for frame, _ in walk_stack(inspect.currentframe()):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in LIBRARIES or frame.f_back is None:
+            break
+        level += 1
+    warnings.warn(category(text), stacklevel=level)

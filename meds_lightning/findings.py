@@ -1,6 +1,5 @@
 """What a check found. Warnings, the report of `prepare` and `inspect` show the same findings."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ import numpy as np
 
 from meds_lightning import errors
 from meds_lightning.arrays import Array, Ints
-from meds_lightning.errors import DataWarning, MEDSWarning
+from meds_lightning.errors import DataWarning, MEDSWarning, warn_user
 
 ALL = "all"
 """In place of a split's name: every subject."""
@@ -59,8 +58,7 @@ def warn(findings: Iterable[Finding]) -> None:
     """Raise the warning of each finding that has one."""
     for finding in findings:
         if finding.category is not None:
-            warning = finding.category(finding.show())
-            warnings.warn(warning, stacklevel=3)
+            warn_user(finding.show(), finding.category)
 
 
 def to_json(findings: Iterable[Finding]) -> list[dict[str, Any]]:

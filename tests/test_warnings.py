@@ -1,6 +1,5 @@
 """Every warning has one of our classes, so that a study can filter by class."""
 
-import ast
 import warnings
 
 import pytest
@@ -42,11 +41,12 @@ def no_split(root):
         (no_split, SettingWarning),
     ],
 )
-def test_a_warning_has_its_class_and_names_no_subject(tmp_path, make, category):
+def test_a_warning_has_its_class_and_the_users_line_and_names_no_subject(tmp_path, make, category):
     data = make(tmp_path)
     with pytest.warns(errors.MEDSWarning) as caught:
         data.setup()
     assert {each.category for each in caught} == {category}
+    assert {each.filename for each in caught} == {__file__}
     assert "71" not in str(caught[0].message).replace(str(tmp_path), "")
 
 
@@ -55,14 +55,13 @@ def test_clean_data_raises_none(cohort):
         assert len(cohort.data(labelled=True).train_dataloader()) == 2
 
 
-def test_no_call_to_warn_lacks_a_class():
-    calls = [
-        node
-        for path in (REPOSITORY / "meds_lightning").rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Call) and ast.unparse(node.func) == "warnings.warn"
-    ]
-    # The last argument is the class, or else a warning that was made with one.
-    kinds = {ast.unparse(call.args[-1]) for call in calls} - {"warning"}
-    assert "DataWarning" in kinds
-    assert all(issubclass(getattr(errors, kind), errors.MEDSWarning) for kind in kinds)
+def test_every_warning_goes_through_warn_user():
+    sources = (REPOSITORY / "meds_lightning").rglob("*.py")
+    assert [path.name for path in sources if "warnings.warn(" in path.read_text()] == ["errors.py"]
+
+
+def test_a_warning_shows_its_class_under_lightnings_format(tmp_path):
+    with pytest.warns(SettingWarning) as caught:
+        no_split(tmp_path).setup()
+    shown = warnings.formatwarning(caught[0].message, SettingWarning, "/lightning/study.py", 7)
+    assert shown.startswith("/lightning/study.py:7: SettingWarning: ")

@@ -6,7 +6,6 @@ only saves work, since cluster file systems may not honour it.
 
 import json
 import shutil
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
@@ -18,7 +17,7 @@ from meds_lightning.cache.entries import INTENT, MANIFEST, Entry, Json, hash_of
 from meds_lightning.cache.fingerprints import Fingerprint, Memo
 from meds_lightning.cache.inventory import StoredEntry, erase
 from meds_lightning.cache.workspace import Workspace
-from meds_lightning.errors import CacheError, DataError, DataWarning, SettingError
+from meds_lightning.errors import CacheError, DataError, DataWarning, SettingError, warn_user
 
 
 class Cache:
@@ -172,8 +171,6 @@ def _begin(path: Path, head: Json, access: Access) -> Workspace:
         ) from error
     # Writing to the folder has ended any stale view of it.
     if is_damaged and not entries.open_entry(path, access):
-        warnings.warn(
-            f"The cache entry {path} is damaged: rebuilding it.", DataWarning, stacklevel=2
-        )
+        warn_user(f"The cache entry {path} is damaged: rebuilding it.", DataWarning)
     workspace.make(workspace.scratch / INTENT, lambda: json.dumps(head).encode())
     return workspace

@@ -6,6 +6,7 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.cli import LightningArgumentParser
 
 from meds_lightning.cli.holding import NOT_ARGUMENTS, HoldingCLI
+from meds_lightning.cli.training import start
 from meds_lightning.generation import Futures
 
 
@@ -23,4 +24,4 @@ class GenerateCLI(HoldingCLI):
 
 
 def run(command: str, args: list[str]) -> None:
-    GenerateCLI.run_as(command, "Simulate patients' futures, and predict from them.")
+    start(GenerateCLI, generate={"description": "Simulate futures, and predict from them."})

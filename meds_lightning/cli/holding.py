@@ -23,11 +23,6 @@ class HoldingCLI(MEDSCLI):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(trainer_class=_Trainer, save_config_callback=None, **kwargs)
 
-    @classmethod
-    def run_as(cls, command: str, description: str) -> None:
-        settings = {"prog": "meds-lightning", "exit_on_error": False}
-        cls(parser_kwargs=settings | {command: {"description": description}})
-
     def predict_with(self, holder: HoldingModule, arguments: dict[str, Any]) -> None:
         self._require_checkpoint()
         path = arguments["ckpt_path"]

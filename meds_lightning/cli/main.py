@@ -8,15 +8,14 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from traceback import walk_tb
+from typing import Any
 
-from meds_lightning.errors import Refusal
+import meds_lightning
+from meds_lightning.cli.hints import hint_for
+from meds_lightning.errors import LIBRARIES, Refusal, printable
 from meds_lightning.settings.config import explain, read_configs
 
 _MISTAKES = (Refusal, FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
-_NOT_THE_USERS = {
-    *("meds_lightning", "jsonargparse", "yaml", "lightning", "lightning_utilities", "torch"),
-    *("fsspec", "polars", "pyarrow", "wrapt", *sys.stdlib_module_names),
-}
 _COMMANDS = {
     "fit": ("training", "Train a model."),
     "validate": ("training", "Score a model on the tuning split."),
@@ -32,6 +31,7 @@ _COMMANDS = {
     "pool": ("pool", "Write one MEDS dataset from those of several sites."),
     "synthesize": ("synthesize", "Write a small synthetic hospital cohort, with labels."),
 }
+_WITH_TRAINER = ("training", "generate", "embed")
 
 
 def main() -> None:
@@ -39,6 +39,7 @@ def main() -> None:
     command = next((word for word in args if word in _COMMANDS), None)
     if command is None or args[0] not in (command, "-c", "--config"):
         parser = argparse.ArgumentParser("meds-lightning", description="Train on MEDS data.")
+        parser.add_argument("--version", action="version", version=meds_lightning.__version__)
         commands = parser.add_subparsers(required=True, metavar="COMMAND")
         for name, (_, description) in _COMMANDS.items():
             commands.add_parser(name, help=description)
@@ -51,7 +52,7 @@ def main() -> None:
         read_configs(args)  # Lightning would read them later, less strictly and with no file name.
         module = import_module(f"meds_lightning.cli.{_COMMANDS[command][0]}")
         # Only now, since importing Lightning sets a format of its own.
-        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+        warnings.formatwarning = _format_warning
         module.run(command, args)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
@@ -62,7 +63,15 @@ def main() -> None:
         mistake = _users_mistake(error)
         if mistake is None:
             raise
-        sys.exit(f"Error: {mistake}")
+        hint = hint_for(mistake, args, trains=_COMMANDS[command][0] in _WITH_TRAINER)
+        if hint:
+            mistake = f"{mistake.rstrip('.')}. {hint}"
+        sys.exit(printable(f"Error: {mistake}"))
+
+
+def _format_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> str:
+    """Without a place in the code, since the command has no line of the user's."""
+    return f"{category.__name__}: {message}\n"
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -87,7 +96,7 @@ def _users_bug(error: BaseException) -> BaseException | None:
     for cause in _causes(error):
         if isinstance(cause, Refusal) or _is_of_trainer_settings(cause):
             break
-        if set(_packages(cause)) - _NOT_THE_USERS:
+        if set(_packages(cause)) - LIBRARIES:
             return cause
     return None
 

@@ -1,7 +1,6 @@
 """Scoring each group, and resampling its subjects."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array, noise
-from meds_lightning.errors import DataError, DataWarning
+from meds_lightning.errors import DataError, DataWarning, warn_user
 from meds_lightning.evaluation.predictions import (
     Classes,
     PredictedTask,
@@ -99,7 +98,7 @@ def find_groups(
                 groups.append(group)
     if n_hidden:
         text = f"{n_hidden:,} group(s) have under {MIN_COUNT} subjects, and are not shown."
-        warnings.warn(text, DataWarning, stacklevel=3)
+        warn_user(text, DataWarning)
     return groups
 
 

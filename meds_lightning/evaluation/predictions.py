@@ -1,7 +1,6 @@
 """Reading a table of predictions as tasks, each with its outputs and its labels."""
 
 import json
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array
-from meds_lightning.errors import DataError, LeakageWarning, MismatchError
+from meds_lightning.errors import DataError, LeakageWarning, MismatchError, warn_user
 from meds_lightning.evaluation import metrics
 from meds_lightning.labels.files import VALUE_COLUMNS
 from meds_lightning.labels.kinds import flattened
@@ -70,11 +69,10 @@ def read_predictions(argument: str, given: Table, classes: Classes) -> list[Pred
             f"labels, and one of {', '.join(_OUTPUTS)}, as MEDSPredictionWriter writes them."
         )
     if "split" in frame.columns and TRAIN in frame["split"].cast(pl.String):
-        warnings.warn(
+        warn_user(
             f"{argument} has rows of the split {TRAIN!r}. If those subjects trained the model, the "
             "scores are too good: filter the table by its column 'split' first.",
             LeakageWarning,
-            stacklevel=4,
         )
     return [_task(argument, frame, output, classes) for output in sorted(outputs)]
 

@@ -1,6 +1,5 @@
 """From a patient's rows to a model's input, with no dataset and no cache."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from meds_lightning.errors import DataError, SettingError, ShiftWarning
+from meds_lightning.errors import DataError, SettingError, ShiftWarning, warn_user
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.fields.base import (
     Field,
@@ -165,11 +164,10 @@ class MEDSEncoder:
             labels_until=pl.lit(None, TIME),
         )
         if len(rows) and subjects["n_unknown"].sum() >= len(rows):
-            warnings.warn(
+            warn_user(
                 "No row has a code that fitted_from knows, so a model will see nothing of these "
                 "records. Pass a code_map onto the codes that vocabulary.to_frame() lists.",
                 ShiftWarning,
-                stacklevel=3,
             )
         store = Store([[shard.columns]])
         by_event = self._serving.layout.mode.is_nested

@@ -1,7 +1,6 @@
 """The tokens that `outcome` and `stop_codes` name."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array
-from meds_lightning.errors import SettingError, SettingWarning
+from meds_lightning.errors import SettingError, SettingWarning, warn_user
 
 _FLAGS = r"(?:\(\?[a-zA-Z-]+\))*"
 _PIECE = re.compile(
@@ -48,7 +47,7 @@ def matching_tokens(name: str, pattern: str | None, vocabulary: pl.DataFrame) ->
         with suppress(pl.exceptions.ComputeError):  # It may make no sense on its own.
             if not _matches(narrowed, vocabulary).any():
                 text = f"In {name}={pattern!r}, {alternative!r} matches no token. {hint}"
-                warnings.warn(text, SettingWarning, stacklevel=2)
+                warn_user(text, SettingWarning)
     return found
 
 

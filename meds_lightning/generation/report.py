@@ -1,7 +1,6 @@
 """What a job tells its user."""
 
 import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
@@ -9,7 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from meds_lightning.errors import DataWarning, SettingError, SettingWarning
+from meds_lightning.errors import DataWarning, SettingError, SettingWarning, warn_user
 from meds_lightning.generation.folder import PREDICTIONS, UNRESOLVED, Folder
 from meds_lightning.generation.prompts import Prompts
 from meds_lightning.generation.rules import Rules
@@ -54,28 +53,26 @@ def judge_unresolved(path: Path, counts: dict[str, Any], rules: Rules, limit: fl
             f"{found}, so the probabilities are lower bounds. {UNRESOLVED} has the upper ones. To "
             f"close the gap, {remedy}."
         )
-        warnings.warn(text, DataWarning, stacklevel=2)
+        warn_user(text, DataWarning)
     elif is_over_limit:
         text = f"{found}, so a rate that is taken from them is too low. To mend that, {remedy}."
-        warnings.warn(text, DataWarning, stacklevel=2)
+        warn_user(text, DataWarning)
 
 
 def warn_of_unknown_model(path: Path, n_kept: int, model: str) -> None:
-    warnings.warn(
+    warn_user(
         f"{n_kept:,} futures in {path} are kept from an earlier run. {model} has no state_dict "
         "of weights, so nothing checks that the same model drew them. If another did, choose a new "
         "output_dir. To have it checked, make the model a torch Module that holds its weights.",
         SettingWarning,
-        stacklevel=2,
     )
 
 
 def warn_of_unfinished(folder: Folder, n_missing: int) -> None:
-    warnings.warn(
+    warn_user(
         f"{n_missing:,} of {folder.parts.n_futures:,} futures are missing, since the Trainer "
         f"limits the batches, so {folder.path} has no tables yet. Run again without the limit.",
         SettingWarning,
-        stacklevel=2,
     )
 
 

@@ -1,13 +1,12 @@
 """What each token does to a future, and the row that it becomes."""
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
 from meds_lightning.arrays import Array, Ints
-from meds_lightning.errors import SettingError, SettingWarning
+from meds_lightning.errors import SettingError, SettingWarning, warn_user
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.generation.patterns import matching_tokens
 from meds_lightning.generation.rules import RUNNING, Reason, Rules
@@ -33,11 +32,10 @@ class Tokens:
             )
         lost = [name for name in lengths if name not in made]
         if lost:
-            warnings.warn(
+            warn_user(
                 f"FilterRareCodes removed {', '.join(lost)}, so no future has a gap of that "
                 "length. Pretrain with TimeGapTokens listed after it.",
                 SettingWarning,
-                stacklevel=2,
             )
         ends = [made[END]] if END in made else []
         self.closers = np.array([*(made[name] for name in gaps), *ends])

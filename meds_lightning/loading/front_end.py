@@ -6,7 +6,6 @@ torch is imported late here, since it takes longer to load than a warm `prepare`
 import inspect
 import os
 import sys
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, get_args
 
 from meds_lightning.cache import Access, Entry, Storage
-from meds_lightning.errors import SettingError, ShiftWarning, printable
+from meds_lightning.errors import SettingError, ShiftWarning, printable, warn_user
 from meds_lightning.findings import (
     Finding,
     warn,
@@ -356,11 +355,10 @@ class FrontEnd(ABC, Generic[P, D]):
         self.said.update(finding.show() for finding in findings)
         self.console.warn(findings)
         if self._prepared is not None and not self._prepared.signature.matches(prepared.signature):
-            warnings.warn(
+            warn_user(
                 "The source has changed since this DataModule last read it, and so has the fit. "
                 "A model that was built or trained before now will misread its input.",
                 ShiftWarning,
-                stacklevel=2,
             )
         self._forget_datasets()
         return prepared

@@ -4,7 +4,6 @@ A front end only says what its fit, its inputs and its subjects are. What is kno
 refused, and what cannot be known gets a warning. Nothing here calls polars.
 """
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from meds_lightning.errors import (
     MismatchError,
     SettingWarning,
     ShiftWarning,
+    warn_user,
 )
 from meds_lightning.findings import ALL
 from meds_lightning.loading.identity import differences
@@ -189,8 +189,7 @@ class Guard:
         for objection in objections:
             if objection.text not in said:
                 said.add(objection.text)
-                warning = objection.category(objection.text)
-                warnings.warn(warning, stacklevel=2)
+                warn_user(objection.text, objection.category)
 
     def refuse(self, objections: Iterable[Objection]) -> None:
         """As `enforce`, with no warnings."""

@@ -1,13 +1,12 @@
 """Samplers that yield whole steps, already cut for this rank."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler, SequentialSampler
 
-from meds_lightning.errors import SettingError, SettingWarning
+from meds_lightning.errors import SettingError, SettingWarning, warn_user
 from meds_lightning.loading.orders import Order
 from meds_lightning.loading.plan import Plan, Ranks, Step
 from meds_lightning.settings.arguments import whole
@@ -139,10 +138,9 @@ def _not_empty(plan: Plan) -> Plan:
 def _warn_of_fillers(plan: Plan, ranks: Ranks) -> None:
     n_fillers = plan.n_fillers(ranks.size)
     if n_fillers and ranks.rank == 0:
-        warnings.warn(
+        warn_user(
             f"{plan.order.n_rows} rows cannot be shared between {ranks.size} ranks at this batch "
             f"size, so {n_fillers} batch(es) an epoch repeat a row. They are marked in "
             "batch.is_filler: leave them out of losses and metrics.",
             SettingWarning,
-            stacklevel=2,
         )

@@ -1,6 +1,5 @@
 """A Hugging Face causal language model over codes."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from meds_lightning.errors import SettingWarning
+from meds_lightning.errors import SettingWarning, warn_user
 from meds_lightning.events.batch import MEDSBatch
 from meds_lightning.events.datamodule import MEDSDataModule
 from meds_lightning.models import hugging_face
@@ -103,10 +102,9 @@ def warn_of_unread_values(model: LightningModule) -> None:
         return
     are_served = data.front_end.serving.layout.include_numeric_value
     if are_served and data.front_end.prepared.events.fit.timed_values.any():
-        warnings.warn(
+        warn_user(
             f"{type(model).__name__} reads codes alone, so it ignores every numeric value of this "
             "data. Make tokens of them with QuantileBins or, if you mean to leave them out, pass "
             "include_numeric_value=False.",
             SettingWarning,
-            stacklevel=2,
         )

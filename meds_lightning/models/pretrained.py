@@ -1,6 +1,5 @@
 """Starting a model from another one's weights."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,13 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor, nn
 
-from meds_lightning.errors import MismatchError, MissingPathError, SettingError, SettingWarning
+from meds_lightning.errors import (
+    MismatchError,
+    MissingPathError,
+    SettingError,
+    SettingWarning,
+    warn_user,
+)
 from meds_lightning.events.datamodule import MEDSDataModule
 from meds_lightning.loading.stamp import is_saved_fit
 from meds_lightning.models import hugging_face
@@ -138,9 +143,8 @@ def _warn_of_another_config(module: CausalLM, path: Path) -> None:
         return
     found = hugging_face.differences(module.model, saved["architecture"], saved.get("config") or {})
     if found:
-        warnings.warn(
+        warn_user(
             f"The model has {', '.join(found)}, which {path} was trained with. Give it the same "
             "architecture and config.",
             SettingWarning,
-            stacklevel=2,
         )

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace, get_loader
 
-from meds_lightning.errors import MissingPathError, SettingError, SettingWarning
+from meds_lightning.errors import MissingPathError, SettingError, SettingWarning, warn_user
 from meds_lightning.settings import arguments
 
 T = TypeVar("T")
@@ -59,11 +58,10 @@ def parse_data(
     for path, content in read_configs(args).items():
         stray = [name for name in content if name in vars(settings)]
         if stray:
-            warnings.warn(
+            warn_user(
                 f"{path} has {stray[0]} at its top level, where it is ignored. If it is meant for "
                 "the data, indent it under `data:` and `init_args:`.",
                 SettingWarning,
-                stacklevel=2,
             )
     if settings.get("seed", 0) is None and not isinstance(config.seed_everything, bool):
         settings["seed"] = config.seed_everything
@@ -78,6 +76,16 @@ def named_classes(args: Sequence[str]) -> set[str]:
 def gives_data(args: Sequence[str]) -> bool:
     """Whether the arguments say anything of the data."""
     return any(re.match(r"--data($|[.=])(?!help)", option) for option, _ in _expand(args))
+
+
+def data_keys(args: Sequence[str]) -> Iterator[str]:
+    """The names of the data's arguments, as the words and their YAML files spell them."""
+    for option, value in _expand(args):
+        if isinstance(value, dict) and option == "--data":
+            yield from map(str, value.get("init_args") or value)
+        elif option.startswith("--data."):
+            name = option.removeprefix("--data.").removeprefix("init_args.")
+            yield re.split(r"[.=+]", name)[0]
 
 
 def read_configs(args: Sequence[str]) -> dict[Path, dict[str, Any]]:

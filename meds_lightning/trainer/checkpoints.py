@@ -1,5 +1,6 @@
 """Reading a checkpoint: one file, or a folder of FSDP or DeepSpeed."""
 
+import os
 import pickle
 import zipfile
 from collections.abc import Mapping
@@ -55,7 +56,10 @@ def _head_of(folder: Path) -> Path:
     """The file of a sharded checkpoint that holds all but the shards."""
     found = [*folder.glob(FSDP_HEAD), *sorted(folder.glob("checkpoint/*model_states.pt"))]
     if not found:
+        newest = max(folder.rglob("*.ckpt"), key=os.path.getmtime, default=None)
+        example = f", such as {newest}" if newest else ""
         raise DataError(
-            f"{folder} is a folder, and no checkpoint of FSDP or DeepSpeed. Name a file in it."
+            f"{folder} is a folder, and no checkpoint of FSDP or DeepSpeed. Name a file in "
+            f"it{example}."
         )
     return found[0]

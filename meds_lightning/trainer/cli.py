@@ -1,17 +1,26 @@
 """The LightningCLI behind `fit`, `validate`, `test` and `predict`."""
 
+import glob
+import os
 import sys
-import warnings
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 from jsonargparse import Namespace
+from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser
 
-from meds_lightning.errors import Refusal, SettingError, SettingWarning
+from meds_lightning.errors import Refusal, SettingError, SettingWarning, printable, warn_user
 from meds_lightning.settings.config import gives_data, named_classes
+from meds_lightning.trainer.checkpoints import read_checkpoint
+from meds_lightning.trainer.datamodule import DataModule
 from meds_lightning.trainer.links import LinkingCLI
 from meds_lightning.trainer.predictions.writer import MEDSPredictionWriter
+
+T = TypeVar("T")
+
+_OUTPUTS = {"predict": "predictions.parquet", "embed": "embeddings.parquet"}
 
 
 class MEDSCLI(LinkingCLI):
@@ -39,6 +48,9 @@ class MEDSCLI(LinkingCLI):
             parser.set_defaults({"data": {"class_path": "meds_lightning.MEDSDataModule"}})
         super().add_arguments_to_parser(parser)
 
+    def before_fit(self) -> None:
+        self._check_ckpt_path()
+
     def before_validate(self) -> None:
         self._require_checkpoint()
 
@@ -47,26 +59,94 @@ class MEDSCLI(LinkingCLI):
 
     def before_predict(self) -> None:
         self._require_checkpoint()
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        self._add_writer()
         settings = self.config_init["predict"]
-        if not any(isinstance(callback, MEDSPredictionWriter) for callback in callbacks):
-            warnings.warn(
-                "No MEDSPredictionWriter will keep these predictions. To have them in a file, add "
-                "--trainer.callbacks+=MEDSPredictionWriter --trainer.callbacks.output_path=FILE",
-                SettingWarning,
-                stacklevel=2,
-            )
-        elif settings["return_predictions"] is None:
+        if self._callbacks(MEDSPredictionWriter) and settings["return_predictions"] is None:
             settings["return_predictions"] = False  # Or Lightning would hold them all in memory.
+
+    def after_fit(self) -> None:
+        for saver in self._callbacks(ModelCheckpoint):
+            self._tell("Best checkpoint" if saver.monitor else "Checkpoint", saver.best_model_path)
+            self._tell("Last checkpoint", saver.last_model_path)
+        for logger in self.trainer.loggers:
+            self._tell("Logs", logger.log_dir)
+
+    def after_predict(self) -> None:
+        for writer in self._callbacks(MEDSPredictionWriter):
+            self._tell("Output", writer.output_path)
+
+    def _prepare_subcommand_parser(
+        self, klass: type, subcommand: str, **kwargs: Any
+    ) -> LightningArgumentParser:
+        parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
+        if subcommand in _OUTPUTS:
+            parser.add_argument(
+                "--output_path",
+                type=str | None,
+                default=_OUTPUTS[subcommand],
+                help="The .parquet file to write, unless a callback does. null writes none.",
+            )
+        return parser
+
+    def _add_writer(self) -> None:
+        """The default file is not beside the logs or the checkpoints, which people pass on."""
+        command = str(self.subcommand)
+        path = self.config_init[command]["output_path"]
+        has_writer = self._callbacks(MEDSPredictionWriter) or self._callbacks(BasePredictionWriter)
+        needs_default = isinstance(self.datamodule, DataModule) and not has_writer
+        if path and (needs_default or path != _OUTPUTS[command]):
+            self.trainer.callbacks.append(MEDSPredictionWriter(path))  # type: ignore[attr-defined]
 
     def _require_checkpoint(self) -> None:
         """A config's `ckpt_path: null` does not count as leave to go on: `fit` saves one."""
+        path = self._section.get("ckpt_path")
         has_weights = any(True for _ in self.model.parameters())
-        if has_weights and not (self._section.get("ckpt_path") or self._names_ckpt_path):
+        if has_weights and not (path or self._names_ckpt_path):
             raise SettingError(
                 f"`{self.subcommand}` has no checkpoint, so it would run an untrained model. Add "
                 "--ckpt_path FILE or, if the model loads its weights itself, --ckpt_path null."
             )
+        if str(path) == "last" and not self._saved_checkpoints("last*.ckpt"):
+            raise SettingError(f"--ckpt_path last finds no last.ckpt. {self._remedy()}")
+        self._check_ckpt_path()
+        if path:
+            _warn_of_later_run(Path(path))
+
+    def _check_ckpt_path(self) -> None:
+        path = self._section.get("ckpt_path")
+        if str(path) == "best":
+            raise SettingError(f"--ckpt_path best is unknown to a new run. {self._remedy()}")
+        if path and Path(path).is_dir():
+            read_checkpoint(Path(path))  # It refuses any folder but that of a sharded checkpoint.
+
+    def _remedy(self) -> str:
+        newest = max(self._saved_checkpoints("*.ckpt"), key=os.path.getmtime, default=None)
+        example = f", such as {os.path.relpath(newest)}" if newest else ", which `fit` prints"
+        return f"Name the checkpoint's file{example}."
+
+    def _saved_checkpoints(self, pattern: str) -> list[Path]:
+        folders = [saver.dirpath for saver in self._callbacks(ModelCheckpoint) if saver.dirpath]
+        return [path for folder in folders for path in Path(folder).glob(pattern)]
+
+    def _callbacks(self, kind: type[T]) -> list[T]:
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        return [callback for callback in callbacks if isinstance(callback, kind)]
+
+    def _tell(self, what: str, path: str | Path | None) -> None:
+        if path and self.trainer.is_global_zero:
+            print(printable(f"{what}: {path}"), file=sys.stderr)
+
+
+def _warn_of_later_run(path: Path) -> None:
+    """By default a second run leaves `best.ckpt` alone, and writes `best-v1.ckpt`."""
+    versions = path.parent.glob(f"{glob.escape(path.stem)}-v[0-9]*{path.suffix}")
+    newest = max(versions, key=os.path.getmtime, default=None)
+    if newest and path.exists() and newest.stat().st_mtime > path.stat().st_mtime:
+        warn_user(
+            f"{path} is older than {newest}, which a later run may have saved. Name that one, or "
+            "give ModelCheckpoint `enable_version_counter: false`, to have one file.",
+            SettingWarning,
+        )
 
 
 def _has_nameless_data(words: list[str]) -> bool:

@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-import warnings
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import Any, Generic, Self
 import lightning.pytorch
 import pytorch_lightning
 
-from meds_lightning.errors import SettingWarning
+from meds_lightning.errors import SettingWarning, warn_user
 from meds_lightning.loading.front_end import D, FrontEnd, signature_of
 from meds_lightning.loading.inputs import input_settings
 from meds_lightning.settings.config import parse_data
@@ -127,11 +126,10 @@ class ConfiguredDataModule(  # type: ignore[misc]
             self.front_end.options = replace(self.front_end.options, **{name: value})
             value = vars(self)[name] = getattr(self.front_end.options, name)
         elif name in given and storable({name: value})[name] != given[name]:
-            warnings.warn(
+            warn_user(
                 f"Assigning to {name} changes nothing that is served: it was read at construction. "
                 f"Make a new DataModule with that {name}.",
                 SettingWarning,
-                stacklevel=4,
             )
         return value
 

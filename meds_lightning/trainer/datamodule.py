@@ -1,7 +1,6 @@
 """The base of our DataModules, and what it keeps in a checkpoint."""
 
 import tempfile
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 from meds_lightning.cache import Access, check_replaceable, write_atomically
 from meds_lightning.cache.entries import hash_of
 from meds_lightning.cache.locks import locked
-from meds_lightning.errors import DataError, DataWarning, MismatchError, MissingPathError
+from meds_lightning.errors import DataError, DataWarning, MismatchError, MissingPathError, warn_user
 from meds_lightning.loading.front_end import D
 from meds_lightning.loading.identity import check_run, differences
 from meds_lightning.loading.stamp import Stamp, is_saved_fit
@@ -132,12 +131,11 @@ def _warn_of_other_data(saved: Mapping[str, Any], current: Mapping[str, Any]) ->
     named = {name: current.get(name) for name in saved}
     found = differences(saved, named, "in the checkpoint", "now")
     if found:
-        warnings.warn(
+        warn_user(
             f"The data has changed since the checkpoint was saved:\n{found}\n"
             "Unless the files were only rewritten or resharded, this job will not learn or "
             "validate as the first would have. Restore the data, or start a new run.",
             DataWarning,
-            stacklevel=3,
         )
 
 

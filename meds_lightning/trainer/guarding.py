@@ -1,11 +1,10 @@
 """The guard under a Trainer: it judges each loader before its first batch, and stamps the model."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from meds_lightning.errors import SettingWarning
+from meds_lightning.errors import SettingWarning, warn_user
 from meds_lightning.loading.dataset import BatchDataset, Served
 from meds_lightning.loading.guard import Use
 from meds_lightning.loading.stamp import Stamp
@@ -100,12 +99,11 @@ class GuardCallback(OwnCallback):
 
     def _warn_of_foreign_checkpoint(self, trainer: Any) -> None:
         if trainer.ckpt_path and not stamps_of(trainer.lightning_module):
-            warnings.warn(
+            warn_user(
                 f"No state of a meds_lightning DataModule could be read from ckpt_path, "
                 f"{trainer.ckpt_path}, so nothing checks that its model was trained on this "
                 "preprocessing and these settings.",
                 SettingWarning,
-                stacklevel=2,
             )
 
 

@@ -5,7 +5,6 @@ arguments are parsed twice: first to learn the classes, then with only the links
 """
 
 import inspect
-import warnings
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from jsonargparse import ArgumentError, Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
-from meds_lightning.errors import SettingWarning
+from meds_lightning.errors import SettingWarning, warn_user
 from meds_lightning.trainer.checkpoints import read_checkpoint
 from meds_lightning.trainer.datamodule import fetch_source
 
@@ -139,11 +138,10 @@ class LinkingCLI(LightningCLI):
         if found in (None, {}) or found == given:
             self._kept.append(name)
             return given
-        warnings.warn(
+        warn_user(
             f"The model gets {name}={found!r} from the data or the checkpoint, and not the "
             f"{given!r} that you gave. Leave it out.",
             SettingWarning,
-            stacklevel=2,
         )
         return found
 

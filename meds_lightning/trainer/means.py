@@ -1,13 +1,12 @@
 """A mean loss whose gradient does not depend on how ranks and batches share the samples."""
 
-import warnings
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from meds_lightning.errors import SettingWarning
+from meds_lightning.errors import SettingWarning, warn_user
 from meds_lightning.loading.ranks import current_ranks
 from meds_lightning.trainer.callbacks import OwnCallback
 from meds_lightning.trainer.stack import running_trainer
@@ -31,12 +30,11 @@ def mean_over_step(losses: Tensor, trainer: Any, batch_idx: int) -> Tensor:
     if trainer.accumulate_grad_batches == 1:
         return mean_over_ranks(losses)
     if trainer.strategy.handles_gradient_accumulation:
-        warnings.warn(
+        warn_user(
             f"{type(trainer.strategy).__name__} accumulates gradients itself, so each accumulated "
             "batch weighs the same, however many tokens or labels it has. Use batch_mode='packed' "
             "to even them out, or accumulate_grad_batches=1.",
             SettingWarning,
-            stacklevel=2,
         )
         return mean_over_ranks(losses)
     return _Accumulation.of(trainer).loss(losses, batch_idx)

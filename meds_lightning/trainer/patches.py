@@ -17,7 +17,7 @@ from typing import Any
 
 import wrapt
 
-from meds_lightning.errors import SettingWarning
+from meds_lightning.errors import MEDSWarning, SettingWarning, warn_user
 from meds_lightning.loading.dataset import Served
 from meds_lightning.loading.sampler import StepIndices
 from meds_lightning.loading.stamp import FORMAT, Stamp
@@ -57,6 +57,15 @@ def install(lightning: ModuleType) -> None:
             wrapt.wrap_function_wrapper(path, name, wrapper)
         except (AttributeError, ImportError):  # The import goes on. A Trainer is refused our data.
             NOT_WRAPPED.append(f"{path}.{name}")
+    wrapt.wrap_function_wrapper(warnings, "formatwarning", _format_warning)
+
+
+def _format_warning(wrapped: _Wrapped, _: None, args: Any, kwargs: Any) -> Any:
+    """Lightning's format hides the class of any warning from a path with "lightning" in it."""
+    if len(args) < 4 or not issubclass(args[1], MEDSWarning):
+        return wrapped(*args, **kwargs)
+    message, category, filename, line_number = args[:4]
+    return f"{filename}:{line_number}: {category.__name__}: {message}\n"
 
 
 def without_codes(hyperparameters: Any) -> Any:
@@ -144,11 +153,10 @@ def _write_fit_file(stamp: Stamp, checkpoint: str) -> None:
     if "://" not in checkpoint:
         stamp.private.write_beside(Path(checkpoint))
         return
-    warnings.warn(
+    warn_user(
         "Checkpoints go to a URL, where no file can be kept private, so the fit is not written "
         "beside them. Keep it with save_fit, or pass fit_in_checkpoint=True or False.",
         SettingWarning,
-        stacklevel=2,
     )
 
 

@@ -7,7 +7,6 @@ checkpoint gets a bookmark, and loading sets the counters from that.
 """
 
 import inspect
-import warnings
 from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import move_data_to_device
 
-from meds_lightning.errors import SettingWarning
+from meds_lightning.errors import SettingWarning, warn_user
 from meds_lightning.settings.versions import check_format
 from meds_lightning.trainer.callbacks import OwnCallback
 
@@ -192,12 +191,11 @@ class ResumeCallback(OwnCallback):
         self._loaded = saved
         self._starts_over = saved.get("mixes_datasets", False) and mark.step > 0
         if self._starts_over and not mark.ends_epoch:
-            warnings.warn(
+            warn_user(
                 "This resume is not exact: a wrapper draws on several loaders, and all of them "
                 "start this epoch again. For an exact one, return a list or dict of loaders, or "
                 "save checkpoints at the ends of epochs.",
                 SettingWarning,
-                stacklevel=2,
             )
         is_automatic = self.trainer.lightning_module.automatic_optimization
         return _counters(mark, global_step if is_automatic else mark.total)

@@ -1,6 +1,5 @@
 """A front end under a Lightning Trainer: `setup` on every rank, and the loaders."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import lightning.pytorch
 import torch
 from torch.utils.data import DataLoader
 
-from meds_lightning.errors import SettingError, SettingWarning
+from meds_lightning.errors import SettingError, SettingWarning, warn_user
 from meds_lightning.loading.collate import Collate
 from meds_lightning.loading.dataset import Served
 from meds_lightning.loading.front_end import D
@@ -115,7 +114,7 @@ class ServingDataModule(ConfiguredDataModule[D]):
         has_tuning = TUNING in front_end.prepared.splits and len(front_end.dataset(TUNING)) > 0
         if is_running(self.trainer, "fit") and not has_tuning:
             message = "There are no tuning samples: fitting without validation."
-            warnings.warn(message, SettingWarning, stacklevel=2)
+            warn_user(message, SettingWarning)
             return []
         return self._evaluation_loader(TUNING, "validate")
 

@@ -1,12 +1,11 @@
 """What `TrajectoryDataModule` serves."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from meds_lightning.errors import DataWarning
+from meds_lightning.errors import DataWarning, warn_user
 from meds_lightning.fit.saved import SavedFit
 from meds_lightning.loading.front_end import FrontEnd
 from meds_lightning.loading.inputs import settle_inputs
@@ -122,7 +121,7 @@ class TrajectoryFrontEnd(FrontEnd[PreparedTrajectories, TrajectoryDataset]):
     def compare(self, facts: Mapping[str, Any]) -> None:
         why = explain_shorter_episodes(facts, self.prepared.entry.result)
         if why:
-            warnings.warn(why, DataWarning, stacklevel=2)
+            warn_user(why, DataWarning)
 
     @cached_property
     def _windows(self) -> StepWindows:

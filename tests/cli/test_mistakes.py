@@ -1,14 +1,19 @@
 """A config works as people save it. A mistake is a short message and a non-zero exit."""
 
+import re
 import subprocess
 import sys
+import tomllib
 import warnings
 
 import pytest
 
+import meds_lightning
 from meds_lightning.cli import synthesize
 from meds_lightning.cli.main import main
+from meds_lightning.errors import SettingWarning
 from tests.cohorts import Cohort, rows, write
+from tests.conftest import REPOSITORY
 
 CONFIG = """\
 data:
@@ -171,3 +176,55 @@ def test_bad_labels_stop_two_ranks_with_a_message(run, tmp_path):
     assert "distributed_backend=gloo" in done.stderr
     assert "labels.parquet has no 'prediction_time' column" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("fit c.yaml", "--config c.yaml?"),
+        ("inspect meds", "--data.data_dir meds?"),
+        ("test -c c.yaml first/best.ckpt", "--ckpt_path first/best.ckpt?"),
+        ("fit -c c.yaml --batch_size 3", "--data.batch_size?"),
+        ("prepare -c c.yaml --batch-size=3", "--data.batch_size?"),
+        ("fit -c c.yaml --max_epochs 3", "--trainer.max_epochs?"),
+        ("fit -c c.yaml --data.max_seq_length 3", "Did you mean max_seq_len?"),
+        ("prepare -c slip.yaml", "Did you mean train_fraction?"),
+        ("fit -c c.yaml --model.lr 3", "--model.help"),
+        ("prepare -c c.yaml --zzz", "--help"),
+    ],
+)
+def test_a_slip_gets_the_likely_form(run, tmp_path, typed, hint):
+    (tmp_path / "slip.yaml").write_text(CONFIG.replace("train_fraction", "train_frac"), "utf-8")
+    assert hint in mistake(run, *typed.split())
+
+
+def test_the_version(run, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run("--version")
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    assert capsys.readouterr().out.strip() == meds_lightning.__version__ == project["version"]
+
+
+SAVING = (
+    *("-c", "c.yaml", "--trainer.enable_checkpointing=true", "--trainer.limit_val_batches=0"),
+    *("--trainer.callbacks=ModelCheckpoint", "--trainer.callbacks.dirpath=first"),
+    "--trainer.callbacks.filename=best",
+)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("path", ["first", "best", "last"])
+def test_a_ckpt_path_that_is_no_checkpoint_names_one(run, path):
+    run("fit", *SAVING)
+    assert "such as first/best.ckpt" in mistake(run, "test", *SAVING, "--ckpt_path", path)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_fit_names_its_checkpoint_and_a_later_one_is_pointed_out(run, tmp_path, caplog):
+    printed = run("fit", *SAVING)
+    assert f"Checkpoint: {tmp_path}/first/best.ckpt" in printed
+    assert "GPU available" in caplog.text
+    assert not re.search("Tip|TPU|Trainable", printed + caplog.text)
+    assert "best-v1.ckpt" in run("fit", *SAVING)
+    with pytest.warns(SettingWarning, match="older than first/best-v1.ckpt"):
+        run("predict", *SAVING, "--ckpt_path=first/best.ckpt", "--data.predict_split=train")

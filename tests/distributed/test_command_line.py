@@ -106,10 +106,12 @@ def test_every_subcommand_takes_a_checkpoint(cohort):
     assert "val/auroc" in run("validate", *words).trainer.callback_metrics
     with pytest.raises(MismatchError, match="another fit"):  # Not a mismatch of tensors' sizes.
         run("test", *words, "--data.unknown_codes=drop")
-    with pytest.warns(UserWarning, match="No MEDSPredictionWriter"):
-        run("predict", *words)
     assert not run("predict", *words, *WRITER).trainer.predict_loop.predictions
+    assert run("predict", *words, "--output_path=null").trainer.predict_loop.predictions
+    assert not Path("predictions.parquet").exists()
+    run("predict", *words)
     assert len(pl.read_parquet("out.parquet")) == 14
+    assert pl.read_parquet("predictions.parquet").equals(pl.read_parquet("out.parquet"))
 
 
 @pytest.mark.slow

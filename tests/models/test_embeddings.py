@@ -76,9 +76,9 @@ data:
     assert "C1" not in str(torch.load(checkpoint)["hyper_parameters"])
     words = ["embed", "-c", "run.yaml", f"--ckpt_path={checkpoint}", "--data.fields=null"]
     words += [f"--data.task_labels_dir={cohort.root}/labels", "--embeddings.pool=last"]
-    with pytest.raises(SettingError, match="--output_path"):
-        EmbedCLI(args=words)
+    EmbedCLI(args=words)
     EmbedCLI(args=[*words, "--output_path=shell.parquet"])
+    assert pl.read_parquet("embeddings.parquet").equals(pl.read_parquet("shell.parquet"))
 
     model = TimeToEventModel.load_from_checkpoint(checkpoint)
     found = embed(model, cohort.data(True), "last")

@@ -49,7 +49,7 @@ def as_first_released(cohort):
     """An entry under the key of that release, and a state of one that read bare codes alone."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(preparation, "VERSION", 1)
-        patch.setattr(life, "BIRTH", life.BARE_BIRTH)
+        patch.setattr(life, "BIRTH", life._BARE_BIRTH)
         data = cohort.data(transforms=[AgeTokens(10), FilterRareCodes()])
         return data.front_end.prepared.key, data.state_dict()
 

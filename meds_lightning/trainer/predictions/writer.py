@@ -1,7 +1,6 @@
 """The callback that writes predictions."""
 
 import tempfile
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import pytorch_lightning
 from lightning.pytorch import Trainer
 
 from meds_lightning.cache import Access
-from meds_lightning.errors import SettingError, SettingWarning
+from meds_lightning.errors import SettingError, SettingWarning, warn_user
 from meds_lightning.loading.plan import Ranks
 from meds_lightning.loading.ranks import agree, collect, exchange
 from meds_lightning.loading.sampler import StepSampler
@@ -66,11 +65,10 @@ class _Pass:
         tables = self._merge(ranks, list(kinds[0]), size)
         write_tables(self._path, tables, access, classes=_classes_by_column(guard.stamp.facts))
         if sum(n_samples) < self._dataset.n_outputs and ranks.rank == 0:
-            warnings.warn(
+            warn_user(
                 f"{self._path} holds only {sum(n_samples):,} of {self._dataset.n_outputs:,} "
                 "samples, since the Trainer limits the number of batches.",
                 SettingWarning,
-                stacklevel=2,
             )
 
     def _merge(self, ranks: Ranks, columns: list[str], size: int) -> Iterator[pa.Table]:

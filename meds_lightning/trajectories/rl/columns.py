@@ -1,13 +1,12 @@
 """The columns that a list of trajectories share, and their binned actions as one number."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from meds_lightning.arrays import Array
-from meds_lightning.errors import SettingError, SettingWarning
+from meds_lightning.errors import SettingError, SettingWarning, warn_user
 from meds_lightning.settings import arguments
 from meds_lightning.settings.recipes import plain
 from meds_lightning.trajectories.trajectory import PatientTrajectory
@@ -41,11 +40,10 @@ def action_sizes(dataset: Sequence[PatientTrajectory]) -> list[int] | None:
         if any(t.actions.dtype.kind == "f" for t in dataset):
             return None
         sizes = (np.max([t.actions.max(axis=0) for t in dataset], axis=0) + 1).tolist()
-        warnings.warn(
+        warn_user(
             f"The actions are whole numbers, so they are taken as discrete, with {sizes} choices. "
             "Another split may differ: set metadata['action_sizes'], or give floats.",
             SettingWarning,
-            stacklevel=3,
         )
     if not isinstance(sizes, list) or len(sizes) != width:
         raise SettingError(f"action_sizes={sizes!r} is not valid: use a list of {width}.")

@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from importlib.metadata import version
@@ -13,7 +12,7 @@ import numpy as np
 
 from meds_lightning.arrays import Array
 from meds_lightning.cache import OWNER, check_replaceable, opens_with, write_atomically
-from meds_lightning.errors import DataWarning, SettingError
+from meds_lightning.errors import DataWarning, SettingError, warn_user
 from meds_lightning.settings import arguments
 from meds_lightning.settings.recipes import plain
 from meds_lightning.trajectories.rl.columns import COLUMNS, action_sizes, check_alike, joint_index
@@ -95,11 +94,10 @@ def _rows(trajectory: PatientTrajectory) -> tuple[Array, ...]:
 def _warn_of_lost_steps(dataset: Sequence[PatientTrajectory]) -> None:
     n = sum(t.truncated and t.final_state is None for t in dataset)
     if n:
-        warnings.warn(
+        warn_user(
             f"{n:,} truncated trajectories have no final_state, so d3rlpy will not learn from "
             "their last step.",
             DataWarning,
-            stacklevel=3,
         )
 
 
