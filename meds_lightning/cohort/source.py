@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ from meds_lightning.source import (
 )
 from meds_lightning.source.code_map import CodeMap
 from meds_lightning.source.ingest import Ingested, ingest
+from meds_lightning.source.modifiers import Modifiers
 from meds_lightning.source.row_files import RowFile
 from meds_lightning.splits import PatientSplit, PredefinedSplit, Split, assign_checked
 
@@ -53,8 +54,7 @@ class Source:
     map_file: Fingerprint | None
     cache: Cache
     executor: Executor | str | None
-    modifiers: tuple[str, ...] = ()
-    """The columns that are folded into the code."""
+    modifiers: Modifiers = field(default_factory=Modifiers)
 
     @classmethod
     def find(
@@ -83,20 +83,18 @@ class Source:
         identity = identify(split._in_one_spelling(), sha256)  # noqa: SLF001
         map_file = cache.fingerprint([map_path])[0] if map_path else None
         source = cls(root, paths, files, split, identity, map_file, cache, storage.executor)
-        return source._modified_by(modifiers.declared_modifiers(paths.about_file))
+        return replace(source, modifiers=Modifiers.of(paths.about_file, source.has_column))
 
     def following(self, fit_settings: Mapping[str, Any]) -> "Source":
         """Read as a borrowed fit's own source was: with modifiers only if that had any."""
         theirs = fit_settings.get(modifiers.SETTING, ())
-        return self if theirs and self.modifiers else self._modified_by(theirs)
-
-    def _modified_by(self, names: Sequence[str]) -> "Source":
-        return replace(self, modifiers=tuple(filter(self.has_column, names)))
+        return replace(self, modifiers=self.modifiers.following(theirs, self.has_column))
 
     @property
     def modifier_settings(self) -> dict[str, Any]:
         """For a new fit to keep. Empty without modifiers."""
-        return {modifiers.SETTING: list(self.modifiers)} if self.modifiers else {}
+        names = self.modifiers.names
+        return {modifiers.SETTING: list(names)} if names else {}
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -123,7 +121,8 @@ class Source:
 
     @property
     def shards(self) -> dict[str, Shard]:
-        return {name: Shard(self.files[name], self.modifiers) for name in self.paths.shards}
+        to_fold = self.modifiers.to_fold
+        return {name: Shard(self.files[name], to_fold) for name in self.paths.shards}
 
     def entry(
         self,

@@ -23,11 +23,11 @@ from meds_lightning.pooling.sites import (
     renumber,
     survey_site,
 )
-from meds_lightning.source import find_dataset_files, resharding
+from meds_lightning.source import DatasetFiles, find_dataset_files, resharding
 from meds_lightning.source.code_map import CodeMap
 from meds_lightning.source.columns import Columns
-from meds_lightning.source.files import read_table
-from meds_lightning.source.modifiers import declared_modifiers
+from meds_lightning.source.files import open_parquet, read_table
+from meds_lightning.source.modifiers import FOLDED, Modifiers
 from meds_lightning.source.shards import times_are_zoned
 from meds_lightning.source.sorting import tally_of
 
@@ -53,11 +53,7 @@ def pool(
     _check_sites(roots, code_maps)
     files = {name: find_dataset_files(root) for name, root in roots.items()}
     maps = {name: CodeMap.read(path) for name, path in code_maps.items()}
-    shards = {
-        path: declared_modifiers(own.about_file)
-        for own in files.values()
-        for path in own.shards.values()
-    }
+    modifiers, shards = _choose_modifiers(list(files.values()))
     private = [*shards, *(path for root in roots.values() for path in label_files(root))]
 
     with resharding.staged(out, list(roots.values()), private) as (folder, workspace, executor):
@@ -75,7 +71,7 @@ def pool(
 
         sites = renumber(sites)
         pool_labels(sites, folder, tally)
-        _write_metadata(sites, folder)
+        _write_metadata(sites, modifiers, folder)
         data = folder / meds.data_subdirectory
         data.mkdir()
         write = partial(resharding.write_shard, schema=schema, zoned=bool(times_are_zoned(tally)))
@@ -96,6 +92,30 @@ def _check_sites(roots: Mapping[str, Path], code_maps: Mapping[str, Path]) -> No
         raise SettingError(f"--code_map names {unknown[0]!r}. Use one of the sites, {list(roots)}.")
 
 
+def _choose_modifiers(
+    sites: Sequence[DatasetFiles],
+) -> tuple[list[str], dict[Path, tuple[str, ...]]]:
+    """The modifiers of all sites, and for each shard those to fold into its codes.
+
+    Each site is read as a fit of the pool will read it.
+    """
+    has_column = [partial(_has_column, files) for files in sites]
+    declared = [Modifiers.of(f.about_file, has) for f, has in zip(sites, has_column, strict=True)]
+    pooled = list(dict.fromkeys(name for own in declared for name in own.names))
+    by_shard: dict[Path, tuple[str, ...]] = {}
+    for files, own, has in zip(sites, declared, has_column, strict=True):
+        by_shard |= dict.fromkeys(files.shards.values(), own.following(pooled, has).to_fold)
+    return pooled, by_shard
+
+
+def _has_column(files: DatasetFiles, name: str) -> bool:
+    for path in files.shards.values():
+        with open_parquet(path) as file:
+            if name in file.schema_arrow.names:
+                return True
+    return False
+
+
 def _compare(sites: Sequence[Site], accepts_shift: bool) -> list[Finding]:
     lines, has_other_units = compare_sites(sites)
     text = "\n  ".join(["The sites are unlike each other:", *lines])
@@ -109,7 +129,7 @@ def _compare(sites: Sequence[Site], accepts_shift: bool) -> list[Finding]:
     return [Finding("site_shift", ALL, None, text, ShiftWarning)] if lines else []
 
 
-def _write_metadata(sites: Sequence[Site], out: Path) -> None:
+def _write_metadata(sites: Sequence[Site], modifiers: list[str], out: Path) -> None:
     subjects = pl.concat(site.subjects.with_columns(site=pl.lit(site.name)) for site in sites)
     subjects = subjects.sort("subject_id")
     splits = out / meds.subject_splits_filepath
@@ -130,10 +150,8 @@ def _write_metadata(sites: Sequence[Site], out: Path) -> None:
         "etl_name": "meds-lightning pool",
         "meds_version": meds.__version__,
     }
-    # The codes have their modifiers already. Declared, they reach a site through a pooled fit too.
-    first, *others = {declared_modifiers(site.files.about_file) for site in sites}
-    if first and not others and not any(site.shards[0].code_map for site in sites):
-        about["code_modifier_columns"] = list(first)
+    if modifiers:  # Through a fit of the pool, they reach each site's own files.
+        about[FOLDED] = modifiers
     (out / meds.dataset_metadata_filepath).write_text(json.dumps(about))
 
 

@@ -28,7 +28,8 @@ def declare(cohort, columns=("unit", "site", "absent")):
 
 
 def served(data):
-    [batch] = data.dataset("all").get_dataloader()
+    """The first subject's codes."""
+    batch = next(iter(data.dataset("all").get_dataloader()))
     return data.vocabulary.decode(batch.code[0])
 
 
@@ -75,3 +76,27 @@ def test_a_pool_keeps_the_units_apart(tmp_path):
 def test_a_declaration_that_is_no_list(tmp_path):
     with pytest.raises(DataError, match="Write a list"):
         declare(Cohort(ROWS).write(tmp_path), "unit").data().setup()
+
+
+@pytest.mark.parametrize(
+    "second", [("unit", "site"), ("site",), ("absent", "site", "unit"), ("absent",), ()]
+)
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_a_pools_fit_reads_each_site_as_the_pool_has_it(tmp_path, second, is_mapped):
+    other = ROWS.with_columns(pl.col("subject_id") + 1)
+    a = declare(Cohort(ROWS).write(tmp_path / "a"))
+    b = declare(Cohort(other).write(tmp_path / "b"), second)
+    (table := tmp_path / "map.csv").write_text("code,to\nGLU//mg/dL,SUGAR")
+    code_map = table if is_mapped else None
+    pool({"a": a.root, "b": b.root}, out := tmp_path / "out", {"a": table} if is_mapped else {})
+    written = pl.read_parquet(out / "data")["code"].to_list()
+    assert written[:6] == ["IN", "SUGAR" if is_mapped else "GLU//mg/dL", *FOLDED[2:]]
+
+    pooled = Cohort(None, root=out).data()
+    pooled.save_fit(fit := tmp_path / "fit.zip")
+    assert served(pooled) == written[:6]
+    assert served(Cohort(None, root=out).data(fitted_from=fit)) == written[:6]
+    assert served(a.data(fitted_from=fit, code_map=code_map)) == written[:6]
+    assert served(b.data(fitted_from=fit)) == written[6:]
+    encoder = MEDSEncoder(fit, code_map=code_map)
+    assert encoder.vocabulary.decode(encoder.encode(ROWS).code[0]) == written[:6]
