@@ -1,6 +1,8 @@
 """The kinds of task, and what is known of a task before any of its labels is looked at."""
 
-from collections.abc import Mapping
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 import polars as pl
@@ -49,7 +51,36 @@ def info_of(training: pl.Series) -> TaskInfo:
     if kind not in ("categorical", "multilabel"):
         return {"kind": kind, "classes": None}
     names = training if kind == "categorical" else flattened(training)
-    return {"kind": kind, "classes": names.drop_nulls().unique().sort().to_list()}
+    return {"kind": kind, "classes": distinct_classes(names.drop_nulls().unique())}
+
+
+def distinct_classes(names: Iterable[str]) -> list[str]:
+    """In order, with one spelling of those that look the same: the plain one, if it is there."""
+    spellings: dict[str, str] = {}
+    for name in sorted(names):
+        plain = _plain(name)
+        if name == plain or plain not in spellings:
+            spellings[plain] = name
+    return sorted(spellings.values())
+
+
+def spelled_as(classes: Sequence[str], labels: pl.Series) -> pl.Series:
+    """Categorical or multilabel labels. A name that only looks like a class becomes that class."""
+    is_multilabel = kind_of(labels) == "multilabel"
+    names = flattened(labels) if is_multilabel else labels
+    others = set(names.drop_nulls().unique()) - set(classes)
+    by_look = {_plain(name): name for name in classes}
+    changes = {name: by_look[_plain(name)] for name in others if _plain(name) in by_look}
+    if not changes:
+        return labels
+    if is_multilabel:
+        return labels.list.eval(pl.element().replace(changes)).list.unique().list.sort()
+    return labels.replace(changes)
+
+
+def _plain(name: str) -> str:
+    """With each accent as part of its letter, and ordinary spaces for no-break ones."""
+    return re.sub("[\xa0\u202f]", " ", unicodedata.normalize("NFC", name))
 
 
 def lone_classes(info: Mapping[str, TaskInfo]) -> list[str] | None:

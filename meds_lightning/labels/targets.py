@@ -11,7 +11,7 @@ from meds_lightning.findings import (
     COUNT,
     Finding,
 )
-from meds_lightning.labels.kinds import MEDS_COLUMNS, TaskInfo, flattened
+from meds_lightning.labels.kinds import MEDS_COLUMNS, TaskInfo, flattened, spelled_as
 from meds_lightning.source import index_in
 
 IGNORE_INDEX = -100
@@ -27,9 +27,9 @@ class TaskTarget:
     """False where a loss must skip the label."""
 
     def __init__(self, given: pl.Series, info: TaskInfo) -> None:
-        self.given = given
         self.kind = info["kind"]
         self.classes = info["classes"] or []
+        self.given = spelled_as(self.classes, given) if self.classes else given
         self.name = given.name
         self.mask = given.is_not_null().to_numpy()
         self._encode()
