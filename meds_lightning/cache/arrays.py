@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from meds_lightning.cache.files import Content
+from meds_lightning.cache.files import Content, map_bytes
 from meds_lightning.errors import CacheError
 
 _NAMES = [f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64)] + ["F16", "F32", "F64"]
@@ -57,8 +56,7 @@ class ArrayFile:
     @classmethod
     def map(cls, path: Path) -> Self:
         try:
-            with pa.memory_map(str(path)) as file:
-                content = np.frombuffer(file.read_buffer(), np.uint8)
+            content = np.frombuffer(map_bytes(path), np.uint8)
             start = 8 + int.from_bytes(content[:8].tobytes(), "little")
             header = json.loads(content[8:start].tobytes())
             data = content[start:]
@@ -69,13 +67,9 @@ class ArrayFile:
                 .reshape(it["shape"])
                 for name, it in header.items()
             }
+        except CacheError:
+            raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            if "Memory mapping file failed" in str(error):  # Arrow's error has no number.
-                raise CacheError(
-                    f"{path} cannot be mapped into memory ({error}). Some network and bucket "
-                    "mounts cannot map files: pass a cache_dir, and any output folder, on a local "
-                    "disk. If it is local, raise the limit of `ulimit -v`."
-                ) from error
             raise CacheError(
                 f"The cache file {path} cannot be opened ({error}). Run again to rebuild it."
             ) from error

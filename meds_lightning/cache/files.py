@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 
 from meds_lightning.cache.access import OWNER, Access
-from meds_lightning.errors import SettingError
+from meds_lightning.errors import CacheError, SettingError
 
 Content = bytes | list[bytes | memoryview]
 """A file's bytes. In pieces, they need not be copied together first."""
@@ -25,14 +25,21 @@ def pieces_of(content: Content) -> list[bytes | memoryview]:
 
 @contextmanager
 def atomic_file(
-    path: Path, access: Access, scratch: Path | None = None, *, durable: bool = True
+    path: Path,
+    access: Access,
+    scratch: Path | None = None,
+    *,
+    durable: bool = True,
+    interim_name: str | None = None,
 ) -> Iterator[BinaryIO]:
     """A file to write, which appears at `path` once the block has ended without an error.
 
-    Until then it lies in `scratch`, or else beside `path`. Unless it is `durable`, a power cut may
-    leave it damaged, so whoever reads it after one must check it.
+    Until then it lies in `scratch`, or else beside `path`, under `interim_name` or a hidden one.
+    Unless it is `durable`, a power cut may leave it damaged, so whoever reads it after one must
+    check it.
     """
-    temporary = (scratch or path.parent) / f".{path.name}.{uuid.uuid4().hex}.tmp"
+    name = interim_name or f".{path.name}.{uuid.uuid4().hex}.tmp"
+    temporary = (scratch or path.parent) / name
     try:
         with access.create(temporary) as file:
             yield file
@@ -110,10 +117,24 @@ def read_frame(path: Path) -> pl.DataFrame:
     return pl.read_ipc(io.BytesIO(path.read_bytes()))
 
 
+def map_bytes(path: Path) -> pa.Buffer:
+    """A file's bytes, read-only. They keep it mapped, and hold no file descriptor."""
+    try:
+        with pa.memory_map(str(path)) as file:
+            return file.read_buffer()
+    except OSError as error:
+        if "Memory mapping file failed" not in str(error):  # Arrow's error has no number.
+            raise
+        raise CacheError(
+            f"{path} cannot be mapped into memory ({error}). Some network and bucket mounts cannot "
+            "map files: pass a cache_dir, and any output folder, on a local disk. If it is local, "
+            "raise the limit of `ulimit -v`."
+        ) from error
+
+
 def map_frame(path: Path) -> pl.DataFrame:
     """Of a file that is not compressed, only the numbers that are looked at are read."""
-    with pa.memory_map(str(path)) as file:
-        return cast(pl.DataFrame, pl.from_arrow(pa.ipc.open_file(file).read_all()))
+    return cast(pl.DataFrame, pl.from_arrow(pa.ipc.open_file(map_bytes(path)).read_all()))
 
 
 def write_archive(files: Mapping[str, bytes]) -> bytes:

@@ -1,5 +1,6 @@
 """A run's file, in any of the formats, as channels by time."""
 
+import errno
 import hashlib
 import threading
 from collections.abc import Iterable, Iterator
@@ -114,7 +115,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 def _open_npy(path: Path, time_axis: int) -> Recording:
     with reading(path, ".npy"), _ONE_HEADER_AT_A_TIME:
-        values = np.asarray(np.lib.format.open_memmap(path, "r"))
+        values = _map_or_load(path)
     if values.ndim not in (1, 2) or values.dtype.kind not in "biuf":
         raise DataError(
             f"{path} holds {values.dtype} in the shape {values.shape}. Save real numbers, with one "
@@ -123,6 +124,15 @@ def _open_npy(path: Path, time_axis: int) -> Recording:
     if values.ndim == 1:
         return Recording(values[:, None])
     return Recording(values.T if time_axis else values)
+
+
+def _map_or_load(path: Path) -> Array:
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, "r"))
+    except OSError as error:
+        if error.errno != errno.ENODEV:  # As on a mount that cannot map files.
+            raise
+        return np.asarray(np.load(path))
 
 
 def _open_cifti(path: Path) -> Recording:

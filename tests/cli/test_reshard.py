@@ -38,7 +38,7 @@ def test_files_by_year_are_refused_and_then_served_as_the_clean_dataset(
     splits = pl.DataFrame({"subject_id": list(cohort.splits), "split": cohort.splits.values()})
     splits.write_csv(source / "subject_splits.csv")
     before = files(source)
-    with pytest.raises(DataError, match=f"meds-lightning reshard {source} OUT"):
+    with pytest.raises(DataError, match=f"only share ids.*meds-lightning reshard {source} OUT"):
         MEDSDataModule(source, cache_dir=tmp_path / "cache").setup()
 
     run(source, out)

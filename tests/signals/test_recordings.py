@@ -1,5 +1,6 @@
 """A file as people save it gives the clean file's values, or a refusal that names the cause."""
 
+import errno
 import json
 from datetime import datetime, timedelta
 
@@ -207,3 +208,12 @@ def test_cifti_without_a_cortex_is_refused(tmp_path):
     write_cifti(tmp_path / "run.dtseries.nii", np.ones((4, 0)), {}, 5)
     with pytest.raises(DataError, match="no left or right cortex"):
         read(tmp_path / "run.dtseries.nii")
+
+
+def test_an_array_is_read_where_files_cannot_be_mapped(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(errno.ENODEV, "No such device")
+
+    np.save(path := tmp_path / "run.npy", VALUES)
+    monkeypatch.setattr("mmap.mmap", fail)
+    assert np.array_equal(read(path), VALUES)

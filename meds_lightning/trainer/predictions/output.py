@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,8 @@ from meds_lightning.settings import arguments
 FORMAT, VERSION = b"meds_lightning.predictions", b"1"
 CLASSES = b"meds_lightning.classes"
 """The key under which a file has the classes of each column of labels, as JSON."""
+_UNFINISHED = "{}.{}.unfinished"
+"""Not hidden, so that the patients' rows that a killed run leaves are in plain sight."""
 
 
 def check_target(path: Path, settings: Mapping[str, Any]) -> None:
@@ -73,14 +76,25 @@ def write_tables(
     first = next(tables, None)
     if first is None:
         return
-    if scratch is None:  # A run that was killed left its rows here.
-        for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}.tmp"):
-            left.unlink(missing_ok=True)
+    interim_name = None
+    if scratch is None:
+        _remove_unfinished(path)
+        interim_name = _UNFINISHED.format(path.name, uuid.uuid4().hex)
     metadata = dict([versioned])
     if classes:
         metadata[CLASSES] = json.dumps(classes).encode()
     schema = first.schema.with_metadata(metadata)
-    with atomic_file(path, access, scratch) as file, pq.ParquetWriter(file, schema) as writer:
+    with (
+        atomic_file(path, access, scratch, interim_name=interim_name) as file,
+        pq.ParquetWriter(file, schema) as writer,
+    ):
         writer.write_table(first)
         for table in tables:
             writer.write_table(table)
+
+
+def _remove_unfinished(path: Path) -> None:
+    """Remove what runs left that were killed while they wrote `path`."""
+    any_run = "[0-9a-f]" * 32
+    for left in path.parent.glob(_UNFINISHED.format(glob.escape(path.name), any_run)):
+        left.unlink(missing_ok=True)
