@@ -8,8 +8,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from meds_lightning import Labels, QuantileBins
-from meds_lightning.cache import ArrayFile
+from meds_lightning import Labels, MEDSDataModule, QuantileBins
+from meds_lightning.cache import ArrayFile, map_frame
+from meds_lightning.cohort import oddities
 from meds_lightning.errors import CacheError, DataError, DataWarning, SettingError
 from meds_lightning.generation.parts import Part, Parts
 from meds_lightning.trajectories import Feature, Infusion, TrajectoryDataModule
@@ -47,6 +48,30 @@ def test_an_oddity_is_counted(tmp_path, more, expected):
     assert re.search(expected, found)
 
 
+def test_an_outlier_outside_the_sample_is_found(tmp_path, monkeypatch):
+    samples, suspects = [], oddities._suspects
+
+    def watched(sample, fitted):
+        samples.append(sample["value"])
+        return suspects(sample, fitted)
+
+    monkeypatch.setattr(oddities, "_SAMPLED_ROWS", 40)
+    monkeypatch.setattr(oddities, "_suspects", watched)
+    [found] = doubts(tmp_path, [(1, 0.5, "CA", 4_000)])
+    assert re.search(r"^1 far outlier.* as in 'CA'", found)
+    [sample] = samples
+    assert sample.max() < 20
+
+
+@pytest.mark.parametrize(
+    ("hospital", "expected"), [("hospital_a", []), ("hospital_b", ["'FiO2'", "'Calcium'"])]
+)
+def test_the_oddities_of_two_hospitals(real_data, tmp_path, hospital, expected):
+    data = MEDSDataModule(real_data / "physionet2019" / hospital, cache_dir=tmp_path)
+    found = [str(each) for each in data.front_end.findings() if each.category]
+    assert [re.search(r"as in (.*?)\. ", text)[1] for text in found] == expected
+
+
 def test_an_outlier_that_a_transform_handles_is_quiet(tmp_path):
     assert doubts(tmp_path, [(1, 0.5, "CA", 4_000)], transforms=[QuantileBins()]) == []
 
@@ -71,6 +96,22 @@ def test_dates_among_times_are_found_and_the_manuals_transform_moves_them(tmp_pa
     [block] = [text for text in manual.split("```") if "class ToEndOfDay" in text]
     exec(block.removeprefix("python"), names := {"__name__": __name__})
     assert found(transforms=[names["ToEndOfDay"]("^PROCEDURE//ICD")]) == []
+
+
+def test_a_dated_code_that_training_lacks_counts_too(tmp_path):
+    dated = [(s, t, f"PROCEDURE//ICD//{s}") for s in range(20) for t in (2, 3)]
+    marks = labels(*((s, 3.5, s % 2 == 0) for s in range(20)))
+    splits = {s: "train" if s < 15 else "tuning" for s in range(20)}
+    cohort = Cohort(rows(*CLEAN, *dated), splits, labels=marks).write(tmp_path)
+    found = cohort.data(labelled=True).summary()["warnings"].filter(kind="midnight")
+    assert re.search("^20 labels see .* such as PROCEDURE\\.", found["message"].item())
+
+
+def test_the_demos_procedures_are_dates(real_data, tmp_path):
+    root = real_data / "mimic_iv_demo"
+    data = MEDSDataModule(root, cache_dir=tmp_path, task_labels_dir=root / "labels/icu_mortality")
+    found = data.summary()["warnings"].filter(kind="midnight")
+    assert re.search("^29 labels see .* such as PROCEDURE//ICD\\.", found["message"].item())
 
 
 def test_a_wide_table_is_told_to_unpivot(tmp_path):
@@ -126,13 +167,15 @@ def test_a_part_of_futures_with_a_flipped_bit_is_drawn_again(tmp_path):
     assert len(content) > 7 * 16
 
 
-def test_a_file_system_that_cannot_map(tmp_path, monkeypatch):
+@pytest.mark.parametrize("read", [ArrayFile.map, map_frame])
+def test_a_file_system_that_cannot_map(tmp_path, monkeypatch, read):
     def fail(_):
         raise OSError("Memory mapping file failed: No such device")
 
     monkeypatch.setattr(pa, "memory_map", fail)
-    with pytest.raises(CacheError, match=r"cache_dir.* local"):
-        ArrayFile.map(tmp_path / "0.safetensors")
+    with pytest.raises(CacheError, match=r"cache_dir.* local") as caught:
+        read(tmp_path / "0")
+    assert "again" not in str(caught.value)
 
 
 def test_no_escape_sequence_reaches_the_terminal(tmp_path):

@@ -28,11 +28,14 @@ def find_dated_codes(inputs: SummaryInputs) -> Iterator[str]:
     if not codes["is_dated"].any():
         return
     column_of = np.where(codes["is_dated"].to_numpy(), np.arange(len(codes)), -1)
+    unknown = inputs.vocabulary.unknown_index
+    if unknown is not None and _unknown_has_dates(codes, unknown):
+        column_of[unknown] = unknown
     seen = pl.concat(_seen_too_early(reader, column_of) for reader in readers)
     if seen.is_empty():
         return
     seen = seen.with_columns(family=codes["family"].gather(seen["code"]))
-    by_family = seen.group_by("family").agg(n=pl.col("subject_id").n_unique())
+    by_family = seen.drop_nulls("family").group_by("family").agg(n=pl.col("subject_id").n_unique())
     common = by_family.filter(pl.col("n") >= inputs.disclosure.min_count)
     names = common.sort("n", "family", descending=[True, False])["family"].head(_MAX_NAMED)
     count = "Some labels"
@@ -47,7 +50,10 @@ def find_dated_codes(inputs: SummaryInputs) -> Iterator[str]:
 
 
 def _dated_codes(inputs: SummaryInputs, readers: list[SampleReader]) -> pl.DataFrame:
-    """By id: whether it `is_dated`, and its `family`: the shortest start of the code that is."""
+    """By id: its rows that are `timed` and `at_midnight`, and whether it `is_dated`.
+
+    Its `family` is the shortest start of the code that is.
+    """
     codes = inputs.vocabulary.to_frame().select("code")
     timed, at_midnight = np.zeros((2, len(codes)), np.int64)
     for reader in readers:
@@ -68,7 +74,19 @@ def _dated_codes(inputs: SummaryInputs, readers: list[SampleReader]) -> pl.DataF
     family = pl.coalesce(if_dated(group) for group in (*starts, pl.col("code")))
     is_dated = family.is_not_null() & ~pl.col("code").str.contains(BIRTH)
     has_times = bool(at_midnight.sum() < timed.sum())
-    return codes.select(family=family, is_dated=is_dated.fill_null(False) & has_times)
+    return codes.with_columns(family=family, is_dated=is_dated.fill_null(False) & has_times)
+
+
+def _unknown_has_dates(codes: pl.DataFrame, unknown: int) -> bool:
+    """Whether most of the unknown id's rows at midnight are dates of codes that training lacks.
+
+    They are, if it is at midnight over twice as often as the codes that have times.
+    """
+    own = codes.row(unknown, named=True)
+    others = codes.filter(~pl.col("is_dated"), pl.int_range(pl.len()) != unknown)
+    timed, at_midnight = others.select("timed", "at_midnight").sum().row(0)
+    by_chance = own["timed"] * at_midnight / max(timed, 1)
+    return bool(own["at_midnight"] > 2 * by_chance)
 
 
 def _seen_too_early(reader: SampleReader, column_of: Ints) -> pl.DataFrame:
