@@ -25,7 +25,7 @@ def run(command: str, args: list[str]) -> None:
 
 def start(cli: type[MEDSCLI], **parser_kwargs: Any) -> None:
     """Run a command without those of Lightning's notices that say nothing of this run."""
-    logger = rank_zero.log  # type: ignore[attr-defined]  # Lightning puts its logger there.
+    logger = rank_zero.log  # Lightning puts its logger there.
     logger.addFilter(_matters)
     for message in _WARNINGS:
         warnings.filterwarnings("ignore", message)

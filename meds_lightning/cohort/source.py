@@ -1,6 +1,5 @@
 """A dataset with its split and its `code_map`, fingerprinted: the first stage of a preparation."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from meds_lightning.cache import (
 )
 from meds_lightning.cache.entries import hash_of
 from meds_lightning.cohort.cohort import Cohort, survey
-from meds_lightning.errors import DataError, SettingError, SettingWarning
+from meds_lightning.errors import DataError, SettingError, SettingWarning, warn_user
 from meds_lightning.settings.recipes import identify
 from meds_lightning.settings.split_names import TRAIN
 from meds_lightning.source import (
@@ -229,10 +228,9 @@ class Source:
 def _default_split(root: Path, paths: DatasetFiles, may_invent: bool) -> Split:
     if paths.split_file or paths.folder_splits() or not may_invent:
         return PredefinedSplit()
-    warnings.warn(
+    warn_user(
         f"{root} has no split file and no split folders, so {PatientSplit()} is used. "
         "Pass a split to choose your own.",
         SettingWarning,
-        stacklevel=2,
     )
     return PatientSplit()

@@ -13,6 +13,7 @@ from meds_lightning.findings import (
     COUNT,
     Finding,
 )
+from meds_lightning.labels.kinds import spelled_as
 from meds_lightning.labels.task import Task
 from meds_lightning.settings.arguments import YEAR
 from meds_lightning.settings.split_names import ALL
@@ -73,6 +74,8 @@ class Selection:
                 "labels. Give only such a task, or use train_fraction."
             )
         label = labels.to_series().gather(samples.label_row)
+        if label.dtype == pl.String:
+            label = spelled_as(task.info[label.name]["classes"] or [], label)
         labelled = np.flatnonzero(label.is_not_null().to_numpy())
         classes = label.drop_nulls().to_physical().rank("dense").to_numpy().astype(np.int64)
 

@@ -17,13 +17,16 @@ from meds_lightning.trainer.means import count_ranks
 EDGES = ("1h", "6h", "1d", "1w", "30d", "1y")
 _LAST_PIECE = 100
 """How many times as long as its start the last piece counts, until the data says more."""
+_BASE_BATCHES = 32
+"""One batch has too few subjects for base rates: a model would spend itself on their errors."""
+_SECONDS_A_DAY = 86_400
 
 
 class TimeToEventHead(nn.Module):
     """A piecewise-exponential loss for a `NextOccurrence`, on any causal model's hidden states.
 
-    It starts from the base rates of its first training batch, over all ranks, and from then on
-    refuses other targets than that batch's.
+    It learns how hazards differ from base rates, which it takes from its first 32 training
+    batches, over all ranks. Once it has trained, it refuses other targets.
 
     Args:
         width: The size of the hidden states.
@@ -33,6 +36,8 @@ class TimeToEventHead(nn.Module):
 
     log_base_rates: Tensor
     ids: Tensor
+    totals: Tensor
+    n_counted: Tensor
 
     def __init__(self, width: int, n_targets: int, edges: Sequence[str] = EDGES) -> None:
         super().__init__()
@@ -44,7 +49,12 @@ class TimeToEventHead(nn.Module):
         nn.init.zeros_(self.output.bias)
         self.register_buffer("log_base_rates", torch.zeros(shape))
         self.register_buffer("ids", torch.zeros(n_targets, dtype=torch.int64))
-        self._has_trained = False
+        # The events and the seconds at risk, as integers, which half precision leaves alone.
+        self.register_buffer("totals", torch.zeros(2, *shape, dtype=torch.int64))
+        self.register_buffer("n_counted", torch.tensor(0))
+        self._left_to_count: int | None = None
+        """Known from the first training batch on, so that no later one waits for the device."""
+        self.register_load_state_dict_post_hook(TimeToEventHead._forget)
 
     def forward(self, hidden: Tensor, batch: MEDSBatch, name: str) -> Tensor:
         """float32 [P]: each point's negative log-likelihood, as a mean over the targets.
@@ -63,8 +73,10 @@ class TimeToEventHead(nn.Module):
         lengths = edges.diff()
         exposure = (at_risk[..., None] - starts).clamp_(min=0).clamp_(max=lengths)
         piece = torch.bucketize(at_risk, starts[1:])
-        if not (self.training and self._has_trained):  # This waits for the device.
-            self._meet_targets(batch[f"{name}_ids"], occurs, piece, exposure)
+        if not self.training or self._left_to_count is None:  # This waits for the device.
+            self._meet_targets(batch[f"{name}_ids"])
+        if self.training and self._left_to_count:
+            self._count(occurs, piece, exposure, edges)
 
         log_hazards = self.log_hazards(hidden[batch[f"{name}_row"], batch[f"{name}_position"]])
         expected = (log_hazards.exp() * exposure).sum(2)
@@ -77,7 +89,7 @@ class TimeToEventHead(nn.Module):
         return change + self.log_base_rates.float()
 
     @uncompiled
-    def _meet_targets(self, ids: Tensor, occurs: Tensor, piece: Tensor, exposure: Tensor) -> None:
+    def _meet_targets(self, ids: Tensor) -> None:
         is_started = bool(self.ids.any())
         if len(ids) != len(self.ids) or (is_started and not ids.equal(self.ids)):
             raise MismatchError(
@@ -85,19 +97,29 @@ class TimeToEventHead(nn.Module):
                 "TimeToEventHead predicts. Give NextOccurrence the codes and max_targets of "
                 "training, or build a new head with this data's field_info."
             )
-        if self.training and not is_started:
-            self._start_from(occurs, piece, exposure)
+        if self.training:
             self.ids.copy_(ids)
-        self._has_trained |= self.training
+            self._left_to_count = _BASE_BATCHES - int(self.n_counted)
 
-    def _start_from(self, occurs: Tensor, piece: Tensor, exposure: Tensor) -> None:
-        counts = exposure.new_zeros(exposure.shape[1:]).scatter_add_(1, piece.T, occurs.T.float())
-        totals = torch.stack([counts, exposure.sum(0)])
+    @uncompiled
+    def _count(self, occurs: Tensor, piece: Tensor, exposure: Tensor, edges: Tensor) -> None:
+        """Add a batch to the base rates."""
+        events = exposure.new_zeros(exposure.shape[1:]).scatter_add_(1, piece.T, occurs.T.float())
+        found = torch.stack([events, exposure.sum(0) * _SECONDS_A_DAY]).long()
         if count_ranks() > 1:
-            distributed.all_reduce(totals)
+            distributed.all_reduce(found)
+        self.totals += found
+        self.n_counted += 1
+        self._left_to_count = (self._left_to_count or 1) - 1
+
         # Half an event in one more pass through each piece, so that none starts at 0 or far off.
-        edges = exposure.new_tensor([*self._starts, _LAST_PIECE * max(self._starts[-1], 1)])
-        self.log_base_rates.copy_(((totals[0] + 0.5) / (totals[1] + edges.diff())).log())
+        one_pass = edges.clamp(max=_LAST_PIECE * max(self._starts[-1], 1)).diff()
+        days = self.totals[1] / _SECONDS_A_DAY + one_pass
+        self.log_base_rates.copy_(((self.totals[0] + 0.5) / days).log())
+
+    def _forget(self, _: object) -> None:
+        """A loaded state has its own targets and count."""
+        self._left_to_count = None
 
 
 class TimeToEventModel(ReferenceModel):

@@ -1,6 +1,5 @@
 """What `SignalDataModule` serves."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from meds_lightning.arrays import Ints
-from meds_lightning.errors import SettingError, ShiftWarning
+from meds_lightning.errors import SettingError, ShiftWarning, warn_user
 from meds_lightning.labels.front_end import TaskFrontEnd
 from meds_lightning.labels.kinds import MEDS_COLUMNS
 from meds_lightning.labels.specs import TaskSpec, checked_tasks
@@ -124,20 +123,18 @@ class SignalFrontEnd(TaskFrontEnd[PreparedSignals, SignalDataset]):
         """Also warns of other channels and repetition times, which need not change the patches."""
         super().compare(facts)
         if len({facts.get("channels"), self.prepared.channel_key} - {None}) > 1:
-            warnings.warn(
+            warn_user(
                 "The checkpoint was trained on channels with other names or vertices, or in "
                 "another order. Unless they were only renamed, the model will misread its input.",
                 ShiftWarning,
-                stacklevel=2,
             )
         then = facts.get("repetition_times")
         now = list(self.prepared.repetition_times)
         if then and not set(now) <= set(then):
-            warnings.warn(
+            warn_user(
                 f"The checkpoint was trained on repetition times of {then} s, and these runs have "
                 f"{now} s, so a window spans another time. Resample the runs.",
                 ShiftWarning,
-                stacklevel=2,
             )
 
     def _explain_other_fit(self) -> Callable[[Stamp], str]:

@@ -1,12 +1,11 @@
 """The subjects of a set of runs: their splits, and their numbers."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
-from meds_lightning.errors import DataError, SettingError, SettingWarning
+from meds_lightning.errors import DataError, SettingError, SettingWarning, warn_user
 from meds_lightning.settings.split_names import HELD_OUT, TRAIN, TUNING, is_standard, standardize
 from meds_lightning.signals.patterns import Run
 from meds_lightning.source import TIME, read_split_file
@@ -26,11 +25,10 @@ def split_subjects(
     filed, given, where = _given_splits(root, runs, ids, split)
     if split is None and where is None:
         split = PatientSplit()
-        warnings.warn(
+        warn_user(
             f"{root} has no split file, no split column in {PARTICIPANTS} and no split folders, so "
             f"{split} is used. Pass a split to choose your own.",
             SettingWarning,
-            stacklevel=2,
         )
     split = split or PredefinedSplit()
 

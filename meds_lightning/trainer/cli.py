@@ -92,10 +92,12 @@ class MEDSCLI(LinkingCLI):
         """The default file is not beside the logs or the checkpoints, which people pass on."""
         command = str(self.subcommand)
         path = self.config_init[command]["output_path"]
-        has_writer = self._callbacks(MEDSPredictionWriter) or self._callbacks(BasePredictionWriter)
+        writers = MEDSPredictionWriter | BasePredictionWriter
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        has_writer = any(isinstance(callback, writers) for callback in callbacks)
         needs_default = isinstance(self.datamodule, DataModule) and not has_writer
         if path and (needs_default or path != _OUTPUTS[command]):
-            self.trainer.callbacks.append(MEDSPredictionWriter(path))  # type: ignore[attr-defined]
+            callbacks.append(MEDSPredictionWriter(path))
 
     def _require_checkpoint(self) -> None:
         """A config's `ckpt_path: null` does not count as leave to go on: `fit` saves one."""

@@ -10,13 +10,13 @@ from tests.cohorts import Cohort, labels, rows, write
 COMPOSED, DECOMPOSED, UNBROKEN = "\xe9tat a", "e\u0301tat a", "\xe9tat\xa0a"
 
 
-def data_of(root, values):
+def data_of(root, values, **settings):
     """The last subject is for tuning."""
     subjects = range(len(values))
     splits = dict.fromkeys(subjects, "train") | {subjects[-1]: "tuning"}
     cohort = Cohort(rows(*((s, 0, "A") for s in subjects)), splits).write(root / "meds")
     table = labels(*((s, 1) for s in subjects)).with_columns(y=pl.Series(values))
-    data = cohort.data(tasks={"y": Labels(write(table, root / "y.parquet"), "y")})
+    data = cohort.data(tasks={"y": Labels(write(table, root / "y.parquet"), "y")}, **settings)
     data.setup()
     return data
 
@@ -57,3 +57,8 @@ def test_a_missing_list_stays_missing():
     given = pl.Series("y", [None, [DECOMPOSED]])
     target = TaskTarget.of(given, {"kind": "multilabel", "classes": [COMPOSED]})
     assert target.given.to_list() == [None, [COMPOSED]]
+
+
+def test_shots_count_them_as_one_class(tmp_path):
+    data = data_of(tmp_path, [DECOMPOSED, COMPOSED, UNBROKEN, "home", DECOMPOSED], shots=1)
+    assert data.class_counts == [1, 1]
