@@ -88,15 +88,22 @@ nav:
       - signals.md
   - Reference:
       - glossary.md
-      - Python API:
-          - api.md
-          - api/meds_lightning.md
-          - api/meds_lightning.models.md
-          - api/meds_lightning.evaluation.md
-          - api/meds_lightning.generation.md
-          - api/meds_lightning.trajectories.md
-          - api/meds_lightning.signals.md
-          - api/meds_lightning.errors.md
       - performance.md
       - CHANGELOG.md.md
+  - Python API:
+      - All names: api.md
+      - api/data.md
+      - api/splits.md
+      - api/transforms.md
+      - api/tasks.md
+      - api/fields.md
+      - api/models.md
+      - api/training.md
+      - api/evaluation.md
+      - api/generation.md
+      - api/trajectories.md
+      - api/signals.md
+      - api/errors.md
+  - For contributors:
       - architecture.md
+      - stored-formats.md

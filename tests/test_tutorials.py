@@ -60,10 +60,16 @@ def test_from_raw_meds_to_a_scored_model(capsys):
     assert auroc_of(predictions) == pytest.approx(0.95, abs=0.02)
 
 
-def test_your_own_model(capsys):
-    assert follow("tutorials/own-model.md")["difference"] < 1e-4
-    assert capsys.readouterr().out.count("Restoring states from the checkpoint") == 1
+def test_your_own_model(capsys, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())  # As in a reader's session, which imports model.py.
+    names = follow("tutorials/own-model.md")
+    printed = capsys.readouterr().out
+    page = (REPOSITORY / "docs/tutorials/own-model.md").read_text()
+    assert dict(BLOCK.findall(page))["text"] in printed
+    assert printed.count("Restoring states from the checkpoint") == 1
+    assert names["difference"] < 1e-4
     assert torch.load("resumed/last.ckpt")["global_step"] == 90
+    assert names["scores"]["test/auroc"] == pytest.approx(0.89, abs=0.02)
 
 
 def test_pretraining_zero_shot_and_fine_tuning():

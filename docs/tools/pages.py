@@ -3,18 +3,81 @@
 Pages link to those by their places in the repository, so that they also work as plain Markdown.
 """
 
-import inspect
 import posixpath
 import re
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import NamedTuple
 
 from mkdocs.structure.files import File, InclusionLevel
 
 REPOSITORY = Path(__file__).parents[2]
-PACKAGES = ["", ".models", ".evaluation", ".generation", ".trajectories", ".signals", ".errors"]
 AT_THE_TOP = {"index.md": "README.md", "CHANGELOG.md.md": "CHANGELOG.md"}
 FOLDERS = ["configs", "examples"]
+
+
+class Topic(NamedTuple):
+    """A page of the reference, with its names in the order in which a user meets them."""
+
+    title: str
+    package: str
+    names: str
+
+
+TOPICS = {
+    "data": Topic(
+        "The DataModule and its batch", "meds_lightning", "MEDSDataModule MEDSBatch MEDSDataset"
+    ),
+    "splits": Topic(
+        "Splits", "meds_lightning", "PredefinedSplit PatientSplit KFoldSplit TemporalSplit Split"
+    ),
+    "transforms": Topic(
+        "Transforms and the vocabulary",
+        "meds_lightning",
+        "SortEvents DropCodes RollUpCodes FilterRareCodes ClipOutliers QuantileBins "
+        "TimeGapTokens AgeTokens TimelineTokens Transform Vocabulary",
+    ),
+    "tasks": Topic(
+        "Tasks and draws", "meds_lightning", "Labels Survival ByClass ByGroup ByLength Draws"
+    ),
+    "fields": Topic(
+        "Fields and targets",
+        "meds_lightning",
+        "TokenAge VisitIndex Column Grid NextOccurrence Field Target",
+    ),
+    "models": Topic(
+        "Reference models",
+        "meds_lightning",
+        "MEDSClassifier CausalClassifier NextCodeModel CausalLM CausalLMClassifier "
+        "TimeToEventModel TimeToEventHead SignalClassifier",
+    ),
+    "training": Topic(
+        "Training and predicting",
+        "meds_lightning",
+        "mean_over_ranks PretrainedWeights MEDSPredictionWriter Embeddings MEDSEncoder MEDSCLI",
+    ),
+    "evaluation": Topic("Evaluation", "meds_lightning.evaluation", "evaluate"),
+    "generation": Topic("Generation", "meds_lightning.generation", "Futures"),
+    "trajectories": Topic(
+        "Trajectories",
+        "meds_lightning.trajectories",
+        "TrajectoryDataModule TrajectoryBatch "
+        "Feature Indicator Age Total InfusionRate Sofa Derived Action Infusion "
+        "MortalityReward ReadmissionReward SofaReward CompositeReward Reward "
+        "PatientTrajectory EHRDataset to_d3rlpy BehaviorCloning BehaviorPolicy",
+    ),
+    "signals": Topic(
+        "Signals",
+        "meds_lightning.signals",
+        "SignalDataModule SignalBatch SignalDataset MeshPatches SignalEncoder",
+    ),
+    "errors": Topic(
+        "Errors and warnings",
+        "meds_lightning.errors",
+        "Refusal SettingError DataError MissingPathError CacheError MismatchError "
+        "MissingExtraError MEDSWarning LeakageWarning ShiftWarning DataWarning SettingWarning",
+    ),
+}
 
 _DATA_MODULE = (
     "from_config load_from_checkpoint prepare_data setup dataset train_dataset val_dataset "
@@ -56,20 +119,45 @@ MEMBERS = {
 }
 """The members that are a promise to users. The rest serve the package's other layers."""
 
+_NEVER_CONSTRUCTED = {"MEDSDataset", "Vocabulary"}
+_BATCH_OPTIONS = {
+    "filters": ["!^_", "!_tensors$", "!^token_windows$"],
+    "inherited_members": ["training", "keys", "items", "to", "pin_memory"],
+    "members_order": "source",
+    "merge_init_into_class": False,
+}
+"""Users read every field of a batch, and never construct one."""
+
 
 def _entry(package, name):
-    options = {"members": MEMBERS.get(name, "").split()}
-    if name.endswith("Batch"):  # Users read every field of a batch, and never construct one.
-        options = {"filters": ["!^_"], "merge_init_into_class": False, "inherited_members": False}
-    elif missing := [m for m in options["members"] if not hasattr(getattr(package, name), m)]:
+    members = MEMBERS.get(name, "").split()
+    found = resolve_name(f"{package}:{name}")
+    missing = [member for member in members if not hasattr(found, member)]
+    if missing:
         raise AttributeError(f"{name} has no {missing}. Correct MEMBERS in {__file__}.")
-    return f"::: {package.__name__}.{name}\n    options: {options}\n"
+    if name.endswith("Batch"):
+        options = _BATCH_OPTIONS
+    else:
+        # With no member chosen, mkdocstrings would still show all the inherited ones.
+        options = {"members": members, "inherited_members": bool(members)}
+        options["merge_init_into_class"] = name not in _NEVER_CONSTRUCTED
+    return f"::: {package}.{name}\n    options: {options}\n"
 
 
-def _api(package):
-    names = getattr(package, "__all__", None) or dict(inspect.getmembers(package, inspect.isclass))
-    entries = [_entry(package, name) for name in sorted(names, key=str.lower)]
-    return "\n".join([f"# {package.__name__}\n", f"{package.__doc__.splitlines()[0]}\n", *entries])
+def _api(topic):
+    entries = [_entry(topic.package, name) for name in topic.names.split()]
+    return "\n".join([f"# {topic.title}\n", f"Import from `{topic.package}`.\n", *entries])
+
+
+def _contents():
+    """Every name of the reference, as a link under its topic."""
+    lines = ["## By topic", "", "| Topic | Names |", "|---|---|"]
+    for page, topic in TOPICS.items():
+        links = [
+            f"[`{name}`](api/{page}.md#{topic.package}.{name})" for name in topic.names.split()
+        ]
+        lines.append(f"| [{topic.title}](api/{page}.md) | {', '.join(links)} |")
+    return "\n".join(lines)
 
 
 def _listings():
@@ -86,8 +174,8 @@ def _listings():
 
 def on_files(files, config):
     pages = {page: (REPOSITORY / name).read_text() for page, name in AT_THE_TOP.items()}
-    for suffix in PACKAGES:
-        pages[f"api/meds_lightning{suffix}.md"] = _api(import_module(f"meds_lightning{suffix}"))
+    for page, topic in TOPICS.items():
+        pages[f"api/{page}.md"] = _api(topic)
     for name, text in pages.items():
         files.append(File.generated(config, name, content=text))
     for name, text in _listings():
@@ -108,7 +196,5 @@ def on_page_markdown(markdown, page, **_):
         return "](" + posixpath.relpath(target.replace("README.md", "index"), here or ".")
 
     if page.file.src_uri == "api.md":
-        markdown = re.sub(
-            r"^\| (`(meds_lightning\S*)`)", r"| [\1](api/\2.md)", markdown, flags=re.M
-        )
+        markdown = markdown.replace("<!-- topics -->", _contents())
     return markdown if here in FOLDERS else re.sub(r"\]\((?!https?:)([^)#\s]+)", relink, markdown)

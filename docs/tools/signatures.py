@@ -12,7 +12,9 @@ class FrontEndArguments(griffe.Extension):
         if not any(each.callable_path.endswith(".arguments_of") for each in func.decorators):
             return
         init = resolve_name(func.path)
-        func.docstring = griffe.Docstring(init.__doc__, parent=func, parser="google")
+        func.docstring = griffe.Docstring(
+            init.__doc__, parent=func, parser="google", parser_options={"ignore_init_summary": True}
+        )
         func.parameters = griffe.Parameters(
             *(
                 griffe.Parameter(
