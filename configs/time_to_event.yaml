@@ -8,6 +8,7 @@ data:
     data_dir: data/physionet2012
     cache_dir: .cache/physionet2012
     transforms:
+      - class_path: SortEvents
       - class_path: QuantileBins
         init_args: {n_bins: 10}
     fields:

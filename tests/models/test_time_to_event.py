@@ -43,6 +43,26 @@ def test_the_loss_and_the_base_rates_by_hand(tmp_path):
     assert losses.tolist() == pytest.approx([first / 2, second / 2], rel=1e-5)
 
 
+def test_the_base_rates_come_from_32_batches_also_across_a_resume(cohort):
+    data = cohort.data(fields=NEXT, max_seq_len=24, batch_size=1)
+    batches = [*data.train_dataloader(), *data.train_dataloader()][:34]
+    assert len(batches) == 34
+
+    def rates_after(head, batches):
+        for batch in batches:
+            head(torch.zeros(*batch.code.shape, 16), batch, "next")
+        return head.log_base_rates.clone()
+
+    whole, resumed = small(data).head, small(data).head
+    early = rates_after(whole, batches[:10])
+    rates_after(resumed, batches[:1])
+    resumed.load_state_dict(whole.state_dict())
+    settled = rates_after(whole, batches[10:32])
+    assert not settled.equal(early)
+    assert rates_after(whole, batches[32:]).equal(settled)
+    assert rates_after(resumed, batches[10:]).equal(settled)
+
+
 @pytest.mark.slow
 def test_it_finds_known_hazards(tmp_path):
     rng, entries = np.random.default_rng(0), []
