@@ -14,6 +14,7 @@ _NOTICES = re.compile(
 )
 _WARNINGS = (
     "Starting from v1.9.0, `tensorboardX`",
+    "Checkpoint directory .* exists and is not empty",  # It also says so of this run's own logs.
     r"`isinstance\(treespec, LeafSpec\)`",
     r"The number of training batches \(\d+\) is smaller than the logging interval",
 )
