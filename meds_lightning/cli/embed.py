@@ -20,7 +20,7 @@ class EmbedCLI(HoldingCLI):
         parser.add_class_arguments(Embeddings, "embeddings", skip={"model"}, instantiate=False)
 
     def embed(self, model: LightningModule, **arguments: Any) -> None:
-        self._add_writer()
+        self._choose_writer()
         self.predict_with(Embeddings(model, **self.config_init["embed.embeddings"]), arguments)
         self.after_predict()
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from meds_lightning.cache import Workspace
 from meds_lightning.cache.workspace import run_all
-from meds_lightning.errors import MismatchError, SettingError, ShiftWarning
+from meds_lightning.errors import DataError, MismatchError, SettingError, ShiftWarning
 from meds_lightning.events.original_ids import ORIGINAL_IDS
 from meds_lightning.findings import ALL, Finding
 from meds_lightning.pooling.labels import label_files, pool_labels
@@ -53,7 +53,7 @@ def pool(
     _check_sites(roots, code_maps)
     files = {name: find_dataset_files(root) for name, root in roots.items()}
     maps = {name: CodeMap.read(path) for name, path in code_maps.items()}
-    modifiers, shards = _choose_modifiers(list(files.values()))
+    modifiers, shards = _choose_modifiers(files)
     private = [*shards, *(path for root in roots.values() for path in label_files(root))]
 
     with resharding.staged(out, list(roots.values()), private) as (folder, workspace, executor):
@@ -93,18 +93,27 @@ def _check_sites(roots: Mapping[str, Path], code_maps: Mapping[str, Path]) -> No
 
 
 def _choose_modifiers(
-    sites: Sequence[DatasetFiles],
+    sites: Mapping[str, DatasetFiles],
 ) -> tuple[list[str], dict[Path, tuple[str, ...]]]:
-    """The modifiers of all sites, and for each shard those to fold into its codes.
+    """The pool's modifiers, and for each shard those to fold into its codes.
 
-    Each site is read as a fit of the pool will read it.
+    Each site is read as a fit of the pool will read it, so they must have one list between them.
     """
-    has_column = [partial(_has_column, files) for files in sites]
-    declared = [Modifiers.of(f.about_file, has) for f, has in zip(sites, has_column, strict=True)]
-    pooled = list(dict.fromkeys(name for own in declared for name in own.names))
+    declared = {
+        name: Modifiers.of(files.about_file, partial(_has_column, files))
+        for name, files in sites.items()
+    }
+    lists = {name: list(own.names) for name, own in declared.items() if own.names}
+    pooled = next(iter(lists.values()), [])
+    if any(names != pooled for names in lists.values()):
+        raise DataError(
+            f"The sites have different code modifiers: {lists}. Give them the same "
+            "code_modifier_columns in dataset.json, or none at a site that lacks a column."
+        )
     by_shard: dict[Path, tuple[str, ...]] = {}
-    for files, own, has in zip(sites, declared, has_column, strict=True):
-        by_shard |= dict.fromkeys(files.shards.values(), own.following(pooled, has).to_fold)
+    for name, files in sites.items():
+        own = declared[name].following(pooled, partial(_has_column, files))
+        by_shard |= dict.fromkeys(files.shards.values(), own.to_fold)
     return pooled, by_shard
 
 

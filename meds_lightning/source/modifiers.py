@@ -58,7 +58,7 @@ class Modifiers:
         """To go with codes that have `theirs`: none if those are none, or else ours come first."""
         if self.folded or (theirs and self.to_fold):
             return self
-        return Modifiers(tuple(filter(has_column, theirs)))
+        return Modifiers(tuple(theirs) if any(map(has_column, theirs)) else ())
 
 
 def modified_codes(columns: Columns, modifiers: Sequence[str]) -> tuple[pl.Series, Array]:

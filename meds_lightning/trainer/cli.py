@@ -21,6 +21,7 @@ from meds_lightning.trainer.predictions.writer import MEDSPredictionWriter
 T = TypeVar("T")
 
 _OUTPUTS = {"predict": "predictions.parquet", "embed": "embeddings.parquet"}
+_AUTO = "auto"
 
 
 class MEDSCLI(LinkingCLI):
@@ -40,6 +41,7 @@ class MEDSCLI(LinkingCLI):
         }
         words = sys.argv[1:] if kwargs.get("args") is None else kwargs["args"]
         self._needs_default_data = isinstance(words, list) and _has_nameless_data(words)
+        self._chooses_output = False
         self._names_ckpt_path = _names_ckpt_path(words)
         super().__init__(*args, **(defaults | kwargs))
 
@@ -59,7 +61,7 @@ class MEDSCLI(LinkingCLI):
 
     def before_predict(self) -> None:
         self._require_checkpoint()
-        self._add_writer()
+        self._choose_writer()
         settings = self.config_init["predict"]
         if self._callbacks(MEDSPredictionWriter) and settings["return_predictions"] is None:
             settings["return_predictions"] = False  # Or Lightning would hold them all in memory.
@@ -79,24 +81,37 @@ class MEDSCLI(LinkingCLI):
         self, klass: type, subcommand: str, **kwargs: Any
     ) -> LightningArgumentParser:
         parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
-        if subcommand in _OUTPUTS:
+        is_taken = "--output_path" in parser._option_string_actions  # By a user's subclass.
+        if subcommand in _OUTPUTS and not is_taken:
+            self._chooses_output = True
             parser.add_argument(
                 "--output_path",
                 type=str | None,
-                default=_OUTPUTS[subcommand],
-                help="The .parquet file to write, unless a callback does. null writes none.",
+                default=_AUTO,
+                help=f"The file to write, or null. auto is {_OUTPUTS[subcommand]}.",
             )
         return parser
 
-    def _add_writer(self) -> None:
-        """The default file is not beside the logs or the checkpoints, which people pass on."""
+    def _choose_writer(self) -> None:
+        """Write to `--output_path`, in place of the file of any writer in the config.
+
+        The default file is not beside the logs or the checkpoints, which people pass on.
+        """
+        if not self._chooses_output:
+            return
         command = str(self.subcommand)
         path = self.config_init[command]["output_path"]
-        writers = MEDSPredictionWriter | BasePredictionWriter
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        has_writer = any(isinstance(callback, writers) for callback in callbacks)
-        needs_default = isinstance(self.datamodule, DataModule) and not has_writer
-        if path and (needs_default or path != _OUTPUTS[command]):
+        if path == _AUTO:
+            writers = MEDSPredictionWriter | BasePredictionWriter
+            has_writer = any(isinstance(callback, writers) for callback in callbacks)
+            is_ours = isinstance(self.datamodule, DataModule)
+            if command == "predict" and (has_writer or not is_ours):
+                return
+            path = _OUTPUTS[command]
+        for writer in self._callbacks(MEDSPredictionWriter):
+            callbacks.remove(writer)
+        if path:
             callbacks.append(MEDSPredictionWriter(path))
 
     def _require_checkpoint(self) -> None:
@@ -108,7 +123,7 @@ class MEDSCLI(LinkingCLI):
                 f"`{self.subcommand}` has no checkpoint, so it would run an untrained model. Add "
                 "--ckpt_path FILE or, if the model loads its weights itself, --ckpt_path null."
             )
-        if str(path) == "last" and not self._saved_checkpoints("last*.ckpt"):
+        if str(path) == "last" and not self._has_last_checkpoint():
             raise SettingError(f"--ckpt_path last finds no last.ckpt. {self._remedy()}")
         self._check_ckpt_path()
         if path:
@@ -121,14 +136,16 @@ class MEDSCLI(LinkingCLI):
         if path and Path(path).is_dir():
             read_checkpoint(Path(path))  # It refuses any folder but that of a sharded checkpoint.
 
+    def _has_last_checkpoint(self) -> bool:
+        savers = self._callbacks(ModelCheckpoint)
+        return any(saver._find_last_checkpoints(self.trainer) for saver in savers)
+
     def _remedy(self) -> str:
-        newest = max(self._saved_checkpoints("*.ckpt"), key=os.path.getmtime, default=None)
+        folders = [saver.dirpath for saver in self._callbacks(ModelCheckpoint) if saver.dirpath]
+        saved = [path for folder in folders for path in Path(folder).glob("*.ckpt")]
+        newest = max(saved, key=os.path.getmtime, default=None)
         example = f", such as {os.path.relpath(newest)}" if newest else ", which `fit` prints"
         return f"Name the checkpoint's file{example}."
-
-    def _saved_checkpoints(self, pattern: str) -> list[Path]:
-        folders = [saver.dirpath for saver in self._callbacks(ModelCheckpoint) if saver.dirpath]
-        return [path for folder in folders for path in Path(folder).glob(pattern)]
 
     def _callbacks(self, kind: type[T]) -> list[T]:
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]

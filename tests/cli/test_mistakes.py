@@ -228,3 +228,11 @@ def test_fit_names_its_checkpoint_and_a_later_one_is_pointed_out(run, tmp_path, 
     assert "best-v1.ckpt" in run("fit", *SAVING)
     with pytest.warns(SettingWarning, match="older than first/best-v1.ckpt"):
         run("predict", *SAVING, "--ckpt_path=first/best.ckpt", "--data.predict_split=train")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_last_is_found_under_the_root_folder(run):
+    words = *SAVING[:-2], "--trainer.callbacks.save_last=true", "--trainer.default_root_dir=out"
+    run("fit", *words)
+    printed = run("predict", *words, "--ckpt_path=last", "--data.predict_split=train")
+    assert "Output: " in printed

@@ -113,6 +113,18 @@ def test_every_subcommand_takes_a_checkpoint(cohort):
     assert len(pl.read_parquet("out.parquet")) == 14
     assert pl.read_parquet("predictions.parquet").equals(pl.read_parquet("out.parquet"))
 
+    for name in ("out.parquet", "predictions.parquet"):
+        Path(name).unlink()
+    run("predict", *words, *WRITER, "--output_path=predictions.parquet")
+    assert [path.name for path in Path().glob("*.parquet")] == ["predictions.parquet"]
+
+    class Own(MEDSCLI):
+        def add_arguments_to_parser(self, parser):
+            super().add_arguments_to_parser(parser)
+            parser.add_argument("--output_path", default="mine")
+
+    assert Own(args=["predict", *words]).trainer.predict_loop.predictions
+
 
 @pytest.mark.slow
 def test_meds_evaluation_scores_predictions_from_two_ranks(real_data):

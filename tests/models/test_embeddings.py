@@ -76,7 +76,12 @@ data:
     assert "C1" not in str(torch.load(checkpoint)["hyper_parameters"])
     words = ["embed", "-c", "run.yaml", f"--ckpt_path={checkpoint}", "--data.fields=null"]
     words += [f"--data.task_labels_dir={cohort.root}/labels", "--embeddings.pool=last"]
-    EmbedCLI(args=words)
+    writer = (
+        "--trainer.callbacks=MEDSPredictionWriter",
+        "--trainer.callbacks.output_path=risks.parquet",
+    )
+    EmbedCLI(args=[*words, *writer])
+    assert not Path("risks.parquet").exists()
     EmbedCLI(args=[*words, "--output_path=shell.parquet"])
     assert pl.read_parquet("embeddings.parquet").equals(pl.read_parquet("shell.parquet"))
 

@@ -78,12 +78,21 @@ def test_a_declaration_that_is_no_list(tmp_path):
         declare(Cohort(ROWS).write(tmp_path), "unit").data().setup()
 
 
+@pytest.mark.parametrize("second", [("site",), ("site", "unit")])
+def test_sites_with_other_modifiers_are_not_pooled(tmp_path, second):
+    a = declare(Cohort(ROWS).write(tmp_path / "a"))
+    b = declare(Cohort(ROWS.with_columns(pl.col("subject_id") + 1)).write(tmp_path / "b"), second)
+    with pytest.raises(DataError, match="different code modifiers"):
+        pool({"a": a.root, "b": b.root}, tmp_path / "out", {})
+
+
 @pytest.mark.parametrize(
-    "second", [("unit", "site"), ("site",), ("absent", "site", "unit"), ("absent",), ()]
+    ("second", "lacks"),
+    [(("unit", "site"), []), (("absent",), []), ((), []), ((), ["unit"]), ((), ["unit", "site"])],
 )
 @pytest.mark.parametrize("is_mapped", [False, True])
-def test_a_pools_fit_reads_each_site_as_the_pool_has_it(tmp_path, second, is_mapped):
-    other = ROWS.with_columns(pl.col("subject_id") + 1)
+def test_a_pools_fit_reads_each_site_as_the_pool_has_it(tmp_path, second, lacks, is_mapped):
+    other = ROWS.with_columns(pl.col("subject_id") + 1).drop(lacks)
     a = declare(Cohort(ROWS).write(tmp_path / "a"))
     b = declare(Cohort(other).write(tmp_path / "b"), second)
     (table := tmp_path / "map.csv").write_text("code,to\nGLU//mg/dL,SUGAR")
@@ -100,3 +109,5 @@ def test_a_pools_fit_reads_each_site_as_the_pool_has_it(tmp_path, second, is_map
     assert served(b.data(fitted_from=fit)) == written[6:]
     encoder = MEDSEncoder(fit, code_map=code_map)
     assert encoder.vocabulary.decode(encoder.encode(ROWS).code[0]) == written[:6]
+    filled = other.with_columns(pl.lit(None, pl.String).alias(name) for name in lacks)
+    assert encoder.vocabulary.decode(MEDSEncoder(fit).encode(filled).code[0]) == written[6:]
