@@ -17,3 +17,7 @@ def test_three_commands_give_a_few_shot_curve():
     EmbedCLI(args=["embed", "-c", embed])
     curve = main([embed, "runs/time_to_event/embeddings.parquet"])
     assert curve["all"] > max(curve[4], 0.6)
+
+    finetune = f"{REPOSITORY}/configs/time_to_event_finetune.yaml"
+    trained = MEDSCLI(args=["fit", "-c", finetune, *short[:2]])
+    assert trained.trainer.callback_metrics["val/auroc"] > 0.5
