@@ -31,6 +31,8 @@ from benchmarks.preparation import PRETRAINING, typical
 SECTIONS = ("preparation", "loading")
 PREPARATION_ROUNDS, LOADING_ROUNDS, LOADING_SECONDS = 3, 7, 0.5
 COMPARED_BATCHES = 100
+WARMING_ROUNDS = 8
+"""They do not count: a loader speeds up until its windows have touched most of the cache's pages."""
 REPOSITORY = Path(__file__).parent.parent
 
 Row = tuple[str, str]
@@ -120,10 +122,10 @@ def _loading(now: Side, then: Side, cohort: Cohort) -> Iterator[Row]:
             opened = [pool.submit(_open, side, cohort, settings) for side, pool in pools.items()]
             new_digests, old_digests = (future.result() for future in opened)
             rates: dict[Side, list[float]] = {now: [], then: []}
-            for _ in range(LOADING_ROUNDS):
+            for _ in range(WARMING_ROUNDS + LOADING_ROUNDS):
                 for side, pool in pools.items():
                     rates[side].append(pool.submit(_rate).result())
-            new, old = median(rates[now]), median(rates[then])
+            new, old = (median(rates[side][WARMING_ROUNDS:]) for side in (now, then))
             yield (
                 f"Samples a CPU second, {name}",
                 f"{new:,.0f}; {then.name} {old:,.0f}: {new / old:.2f} times. "
