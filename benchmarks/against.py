@@ -32,7 +32,7 @@ SECTIONS = ("preparation", "loading")
 PREPARATION_ROUNDS, LOADING_ROUNDS, LOADING_SECONDS = 3, 7, 0.5
 COMPARED_BATCHES = 100
 WARMING_ROUNDS = 8
-"""They do not count: a loader speeds up until its windows have touched most of the cache's pages."""
+"""They do not count: a loader speeds up until it has touched most of the cache's pages."""
 REPOSITORY = Path(__file__).parent.parent
 
 Row = tuple[str, str]

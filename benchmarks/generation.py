@@ -50,7 +50,9 @@ class Timed(torch.nn.Module):
 def ours(model: Timed, data: Any, outcome: str) -> tuple[float, int, list[pl.DataFrame]]:
     """The seconds of the whole of `predict`, its tokens, and its trajectories."""
     with tempfile.TemporaryDirectory() as out:
-        futures = Futures(model, out, max_new_tokens=BUDGET, n_futures=N_FUTURES, outcome=outcome)
+        # A model with random weights leaves many futures unresolved.
+        budget = {"max_new_tokens": BUDGET, "max_unresolved": 1}
+        futures = Futures(model, out, n_futures=N_FUTURES, outcome=outcome, **budget)
         trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
         start = time.perf_counter()
         trainer.predict(futures, datamodule=data)
