@@ -23,7 +23,7 @@ trainer:
   log_every_n_steps: 5
   default_root_dir: runs/finetune
   callbacks:
-    - class_path: meds_lightning.models.PretrainedWeights
+    - class_path: PretrainedWeights
       init_args:
         modules: {backbone: ""}  # The whole model of fitted_from becomes the `backbone`.
     - class_path: ModelCheckpoint
