@@ -44,7 +44,7 @@ def test_new_inodes_cause_no_hashing_and_no_rebuild(root, cache_dir, monkeypatch
     stamp, inodes = FileStat.of, iter(range(10**6))
     monkeypatch.setattr(FileStat, "of", lambda path: stamp(path)._replace(inode=next(inodes)))
     with monkeypatch.context() as patch:
-        patch.setattr(Fingerprint, "of", None)
+        patch.setattr(Fingerprint, "of", lambda path, **_: pytest.fail(f"{path} was hashed"))
         events = prepare(root, cache_dir)
         assert (events.entry.is_new, len(events.subjects)) == (False, 37)
     assert prepare(root, cache_dir / "another").entry.is_new

@@ -25,7 +25,12 @@ from tests.source.serving import rewrite
 def hashed(monkeypatch):
     """The names of the files that have been hashed."""
     names, original = [], Fingerprint.of
-    monkeypatch.setattr(Fingerprint, "of", lambda path: names.append(path.name) or original(path))
+
+    def noted(path, **kwargs):
+        names.append(path.name)
+        return original(path, **kwargs)
+
+    monkeypatch.setattr(Fingerprint, "of", noted)
     return names
 
 

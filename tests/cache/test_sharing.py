@@ -58,10 +58,10 @@ def test_an_entry_that_another_process_removes_while_it_is_checked(cache_dir, mo
     path, original = toy(cache_dir).path, Fingerprint.of
     (path / "first").write_text("wrong")
 
-    def too_late(file):
+    def too_late(file, **kwargs):
         monkeypatch.setattr(Fingerprint, "of", original)
         shutil.rmtree(path)
-        return original(file)
+        return original(file, **kwargs)
 
     monkeypatch.setattr(Fingerprint, "of", too_late)
     assert content(toy(cache_dir))["first"] == b"first a"

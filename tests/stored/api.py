@@ -42,7 +42,8 @@ def definition(name, value):
 
 def public_names(suffix):
     module = import_module(f"meds_lightning{suffix}")
-    names = getattr(module, "__all__", None) or [n for n in vars(module) if not n.startswith("_")]
+    own = [name for name, value in vars(module).items() if is_ours(value)]
+    names = getattr(module, "__all__", None) or [name for name in own if not name.startswith("_")]
     return {name: getattr(module, name) for name in sorted(names)}
 
 

@@ -1,5 +1,6 @@
 """The reference models, the encoder and `Futures` on a device that only says it is a GPU."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import polars as pl
@@ -153,10 +154,11 @@ def test_the_time_to_event_model_and_its_embeddings_run_as_on_the_cpu(twins, pre
     embedded = trainer().predict(Embeddings(model), data)
     batch = next(iter(data.train_dataloader()))
     tolerance = 1e-5 if precision == "32-true" else 0.05
+    training = deepcopy(model)  # A step would change the base rates.
     with simulated_cuda() as device:
-        model.train().to(CUDA)
+        training.train().to(CUDA)
         device.waits.clear()
-        model._losses(batch.to(CUDA))
+        training._losses(batch.to(CUDA))
         assert len(device.waits) <= 1, device.waits
         [found] = trainer(**on_simulated_cuda(precision)).validate(model, data, verbose=False)
         on_device = trainer(**on_simulated_cuda(precision)).predict(Embeddings(model), data)
