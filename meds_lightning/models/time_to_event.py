@@ -19,7 +19,7 @@ _LAST_PIECE = 100
 """How many times as long as its start the last piece counts, until the data says more."""
 _BASE_BATCHES = 32
 """One batch has too few subjects for base rates: a model would spend itself on their errors."""
-_SECONDS_A_DAY = 86_400
+_SECONDS_A_DAY = arguments.DAY // arguments.SECOND
 
 
 class TimeToEventHead(nn.Module):
@@ -104,13 +104,14 @@ class TimeToEventHead(nn.Module):
     @uncompiled
     def _count(self, occurs: Tensor, piece: Tensor, exposure: Tensor, edges: Tensor) -> None:
         """Add a batch to the base rates."""
+        assert self._left_to_count
         events = exposure.new_zeros(exposure.shape[1:]).scatter_add_(1, piece.T, occurs.T.float())
         found = torch.stack([events, exposure.sum(0) * _SECONDS_A_DAY]).long()
         if count_ranks() > 1:
             distributed.all_reduce(found)
         self.totals += found
         self.n_counted += 1
-        self._left_to_count = (self._left_to_count or 1) - 1
+        self._left_to_count -= 1
 
         # Half an event in one more pass through each piece, so that none starts at 0 or far off.
         one_pass = edges.clamp(max=_LAST_PIECE * max(self._starts[-1], 1)).diff()

@@ -26,7 +26,7 @@ from meds_lightning.pooling.sites import (
 from meds_lightning.source import DatasetFiles, find_dataset_files, resharding
 from meds_lightning.source.code_map import CodeMap
 from meds_lightning.source.columns import Columns
-from meds_lightning.source.files import open_parquet, read_table
+from meds_lightning.source.files import parquet_columns, read_table
 from meds_lightning.source.modifiers import FOLDED, Modifiers
 from meds_lightning.source.shards import times_are_zoned
 from meds_lightning.source.sorting import tally_of
@@ -118,11 +118,7 @@ def _choose_modifiers(
 
 
 def _has_column(files: DatasetFiles, name: str) -> bool:
-    for path in files.shards.values():
-        with open_parquet(path) as file:
-            if name in file.schema_arrow.names:
-                return True
-    return False
+    return any(name in parquet_columns(path) for path in files.shards.values())
 
 
 def _compare(sites: Sequence[Site], accepts_shift: bool) -> list[Finding]:

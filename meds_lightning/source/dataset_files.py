@@ -8,7 +8,14 @@ from pathlib import Path
 from meds_lightning.cache.fingerprints import FileStat
 from meds_lightning.errors import DataError
 from meds_lightning.settings.split_names import is_standard, standardize
-from meds_lightning.source.files import CSV, ID_NAMES, PARQUET, bare_name, find_files, open_parquet
+from meds_lightning.source.files import (
+    CSV,
+    ID_NAMES,
+    PARQUET,
+    bare_name,
+    find_files,
+    parquet_columns,
+)
 from meds_lightning.source.text_tables import read_header
 
 _DATA, _METADATA = "data", "metadata"
@@ -112,8 +119,7 @@ def _is_shard(path: Path, relative: Path) -> bool:
 @lru_cache(maxsize=1024)
 def _column_names(path: Path, _: FileStat) -> frozenset[str]:
     """Remembered while the file is unchanged, since `prepare_data` and each `setup` ask."""
-    with open_parquet(path) as file:
-        return frozenset(file.schema_arrow.names)
+    return frozenset(parquet_columns(path))
 
 
 def _without_suffixes(name: str | Path) -> Path:

@@ -117,3 +117,9 @@ def read_table(
 def bare_name(name: str) -> str:
     """A column's name without what makes no difference: case, spaces, hyphens and underscores."""
     return re.sub(r"^#|[-.]", "", folded(name))
+
+
+def parquet_columns(path: Path) -> list[str]:
+    """The names of a parquet file's columns, from its footer alone."""
+    with open_parquet(path) as file:
+        return file.schema_arrow.names

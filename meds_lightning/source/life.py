@@ -40,9 +40,10 @@ def milestones(rows: CodedRows) -> dict[str, Ints]:
     def events_of(pattern: str) -> Ints:
         return events[codes.str.contains(pattern).to_numpy()]
 
+    births = events_of(BIRTH)
     return {
-        "first_time": first_time_apart_from(timeline, events_of(BIRTH)),
-        "birth": timeline.first_time(events_of(BIRTH)),
+        "first_time": first_time_apart_from(timeline, births),
+        "birth": timeline.first_time(births),
         "death": timeline.first_time(events_of(DEATH)),
         # Saved fits hold a digest of these times, so they keep this definition.
         "digest_time": first_time_apart_from(timeline, events_of(_BARE_BIRTH)),

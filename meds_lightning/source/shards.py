@@ -16,7 +16,7 @@ from meds_lightning.findings import (
 )
 from meds_lightning.source.coded import CodedRows
 from meds_lightning.source.columns import Columns, id_column, require
-from meds_lightning.source.files import open_parquet
+from meds_lightning.source.files import open_parquet, parquet_columns
 from meds_lightning.source.modifiers import modified_codes
 from meds_lightning.source.rows import times_of
 from meds_lightning.source.text_limit import TextLimit
@@ -50,8 +50,7 @@ class Shard:
     """The columns that are folded into the code."""
 
     def column_names(self) -> list[str]:
-        with open_parquet(self.file.path) as file:
-            return file.schema_arrow.names
+        return parquet_columns(self.file.path)
 
     def has_dates(self) -> bool:
         """Whether the type of its `time` column is that of dates."""
